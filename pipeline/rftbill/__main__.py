@@ -1,0 +1,3 @@
+from rftbill.cli import main
+
+main()

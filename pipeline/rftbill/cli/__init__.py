@@ -1,0 +1,44 @@
+"""The `rftbill` command. Commands are thin, and import what they need when run so that `--help` is quick."""
+
+import importlib
+import logging
+
+import click
+
+from rftbill.errors import RftbillError
+
+# Command name to "module:function" in this package.
+_COMMANDS = {
+    "bill": "bill:bill",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except RftbillError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="rftbill")
+def main() -> None:
+    """Bill reinforcement fine-tuning jobs for captured forward progress, and nothing else.
+
+    \b
+    Example:
+      rftbill demo
+    """
+    # Libraries log each failed connection; a command reports the failure once, itself.
+    logging.getLogger().addHandler(logging.NullHandler())

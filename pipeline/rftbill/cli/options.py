@@ -1,0 +1,42 @@
+"""Options that many commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from rftbill.settings import Settings, variable
+
+_FLAGS = {
+    "kafka": ("HOST:PORT", "Kafka's bootstrap servers"),
+    "clickhouse": ("URL", "ClickHouse's HTTP URL, with credentials"),
+    "topic_prefix": ("NAME", "What topic names start with"),
+    "database": ("NAME", "The ClickHouse database"),
+    "settle_seconds": ("SECONDS", "How long a charge waits for stragglers"),
+    "partitions": ("N", "Partitions of each topic; fixed once set up"),
+    "replication_factor": ("N", "Copies of each partition"),
+    "retention_days": ("DAYS", "How long Kafka keeps events"),
+    "metrics_port": ("PORT", "Where to serve metrics and health"),
+}
+_SERVERS = ("kafka", "clickhouse", "topic_prefix", "database")
+
+
+def with_settings(*more: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the servers' flags and those named in `more`, and pass it `settings`."""
+    names = (*_SERVERS, *more)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in names}
+            command(settings=Settings.load(**flags), **arguments)
+
+        decorated: Callable[..., None] = run
+        for name in reversed(names):
+            metavar, purpose = _FLAGS[name]
+            flag = "--" + name.replace("_", "-")
+            decorated = click.option(flag, metavar=metavar, help=f"{purpose} [{variable(name)}].")(decorated)
+        return decorated
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Topic names, partitioning and connections. May import settings and events; never Faust or ClickHouse."""

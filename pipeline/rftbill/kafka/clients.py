@@ -1,0 +1,75 @@
+"""Started aiokafka clients, with the same security settings and the same one-line errors for all."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.settings import Settings
+
+
+def connection_options(settings: Settings) -> dict[str, Any]:
+    """Keyword arguments that every aiokafka client takes."""
+    protocol = settings.kafka_security.upper()
+    options: dict[str, Any] = {
+        "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
+        "security_protocol": protocol,
+    }
+    if protocol.endswith("SSL"):
+        options["ssl_context"] = _tls(settings)
+    if protocol.startswith("SASL"):
+        if not (settings.kafka_username and settings.kafka_password):
+            raise RftbillError(f"{protocol} needs RFTBILL_KAFKA_USERNAME and RFTBILL_KAFKA_PASSWORD")
+        options["sasl_mechanism"] = settings.kafka_sasl_mechanism.upper()
+        options["sasl_plain_username"] = settings.kafka_username
+        options["sasl_plain_password"] = settings.kafka_password
+    return options
+
+
+def _tls(settings: Settings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca or None)
+        if settings.kafka_cert:
+            context.load_cert_chain(settings.kafka_cert)
+    except OSError as error:
+        raise RftbillError(f"cannot load RFTBILL_KAFKA_CA or RFTBILL_KAFKA_CERT: {error}") from None
+    return context
+
+
+def unreachable(settings: Settings, error: BaseException) -> Unreachable:
+    check = "RFTBILL_KAFKA"
+    if settings.kafka_security.upper().startswith("SASL"):
+        check += ", RFTBILL_KAFKA_USERNAME and RFTBILL_KAFKA_PASSWORD"
+    return Unreachable(f"cannot reach Kafka at {settings.kafka} ({type(error).__name__}): check {check}")
+
+
+@asynccontextmanager
+async def _started(settings: Settings, client: Any) -> AsyncIterator[Any]:
+    try:
+        await client.start()
+        yield client
+    except KafkaError as error:
+        raise unreachable(settings, error) from error
+    finally:
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+
+
+def producer(settings: Settings, **options: Any) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+    """An idempotent producer: a retry neither repeats nor reorders records."""
+    defaults = {"enable_idempotence": True, "compression_type": "lz4", "max_batch_size": 256 * 1024}
+    return _started(settings, AIOKafkaProducer(**connection_options(settings), **defaults | options))
+
+
+def consumer(settings: Settings, **options: Any) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
+    """A consumer of committed records, in no group: `assign` it partitions and `seek`."""
+    defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "none"}
+    return _started(settings, AIOKafkaConsumer(**connection_options(settings), **defaults | options))
+
+
+def admin(settings: Settings) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
+    return _started(settings, AIOKafkaAdminClient(**connection_options(settings)))

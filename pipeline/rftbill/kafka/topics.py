@@ -1,0 +1,30 @@
+"""The topics, and which partition a job lives on."""
+
+from aiokafka.partitioner import murmur2
+
+
+class Topics:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.jobs = f"{prefix}.jobs"
+        self.events = (self.jobs, f"{prefix}.heartbeats", f"{prefix}.steps", f"{prefix}.grader-tokens")
+        self.commands = f"{prefix}.commands"
+        self.charge_log = f"{prefix}.charge-log"
+        self.changelog = f"{prefix}.job-state"
+        self.budget_alerts = f"{prefix}.budget-alerts"
+        self.price_books = f"{prefix}.price-books"
+        self.close_log = f"{prefix}.close-log"
+        self.cluster = f"{prefix}.cluster"
+        self.group = f"{prefix}.workers"
+        # What the workers consume. All are partitioned alike, by job.
+        self.inputs = (*self.events, self.commands)
+        self.consumed = (*self.inputs, self.charge_log)
+
+    def named(self, short_name: str) -> str:
+        """The full name of a topic such as an event class's `topic`."""
+        return f"{self.prefix}.{short_name}"
+
+
+def home_partition(job_id: str, partitions: int) -> int:
+    """Where Java's and aiokafka's default partitioners put a record keyed by `job_id`."""
+    return int(murmur2(job_id.encode()) & 0x7FFFFFFF) % partitions
