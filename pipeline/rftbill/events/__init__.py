@@ -1,0 +1,49 @@
+"""The wire contract: what producers send, and what is refused. May import pydantic only.
+
+Once read, `at` is Unix seconds. Names outside `__all__` are private.
+"""
+
+from rftbill.events._fields import CORE_PHASES, FREE_PHASES, MAX_RECORD_BYTES, CorePhase, FreePhase
+from rftbill.events._models import (
+    AttemptStarted,
+    BudgetRaised,
+    Checkpoint,
+    CheckpointSaved,
+    CoreHeartbeat,
+    Event,
+    FreeHeartbeat,
+    GraderUsage,
+    JobCreated,
+    JobEnded,
+    JobPaused,
+    JobResumed,
+    StepCommitted,
+    Usage,
+    WorkerCrashed,
+)
+from rftbill.events._parse import Refused, parse_event
+
+__all__ = [
+    "CORE_PHASES",
+    "FREE_PHASES",
+    "MAX_RECORD_BYTES",
+    "AttemptStarted",
+    "BudgetRaised",
+    "Checkpoint",
+    "CheckpointSaved",
+    "CoreHeartbeat",
+    "CorePhase",
+    "Event",
+    "FreeHeartbeat",
+    "FreePhase",
+    "GraderUsage",
+    "JobCreated",
+    "JobEnded",
+    "JobPaused",
+    "JobResumed",
+    "Refused",
+    "StepCommitted",
+    "Usage",
+    "WorkerCrashed",
+    "parse_event",
+]

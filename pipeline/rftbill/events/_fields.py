@@ -1,0 +1,109 @@
+"""The field types of the wire contract. Each refusal is worded here, once."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
+CorePhase = Literal["rollout", "grading", "update", "validation"]
+FreePhase = Literal[
+    "dataset_validation",
+    "safety_checks",
+    "queued",
+    "downloading",
+    "rendering",
+    "checkpointing",
+    "safety_evaluation",
+]
+CORE_PHASES: tuple[CorePhase, ...] = get_args(CorePhase)
+FREE_PHASES: tuple[FreePhase, ...] = get_args(FreePhase)
+
+ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:/-]{0,199}$"
+MAX_RECORD_BYTES = 64 * 1024
+_YEAR_2000, _YEAR_2100 = 946_684_800, 4_102_444_800
+_RFC_3339 = (
+    r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[+-][0-9]{2}:?[0-9]{2})$"
+)
+
+
+def is_id(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch(ID_PATTERN, text) is not None
+
+
+def milliseconds(seconds: float) -> int:
+    """`at` and `seconds` count to the nearest millisecond."""
+    return int(seconds * 1000 + 0.5)
+
+
+@dataclass(frozen=True)
+class _Must:
+    """Replaces pydantic's complaints about a type, one for each branch of a union, with one cause."""
+
+    cause: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        if schema["type"] == "union":
+            schema["mode"] = "left_to_right"  # the usual spelling comes first, and costs no Python call
+        return core_schema.custom_error_schema(schema, "contract", custom_error_message=f"must {self.cause}")
+
+
+def _exactly_whole(number: float) -> int:
+    if not number.is_integer():
+        raise ValueError
+    return int(number)
+
+
+def _whole(least: int, power: int) -> Any:
+    bounds = Field(strict=True, ge=least, le=10**power)
+    return Annotated[
+        Annotated[int, bounds]
+        | Annotated[float, bounds, Field(multiple_of=1), AfterValidator(_exactly_whole)],
+        _Must(f"be a whole number from {least} to 10^{power}"),
+    ]
+
+
+def _unix_seconds(text: str) -> float:
+    # Half a microsecond more, so that a float just below a written half millisecond still rounds up.
+    seconds = milliseconds(datetime.fromisoformat(text.upper()).timestamp() + 5e-7) / 1000
+    if not _YEAR_2000 <= seconds < _YEAR_2100:
+        raise ValueError
+    return seconds
+
+
+Id = Annotated[
+    str,
+    Field(strict=True, pattern=ID_PATTERN),
+    _Must("be 1 to 200 of A-Z a-z 0-9 _ . : / -, starting with a letter or digit"),
+]
+Text = Annotated[str, Field(strict=True), _Must("be text")]
+Seconds = Annotated[
+    float,
+    Field(strict=True, ge=0, le=30 * 86_400, allow_inf_nan=False),
+    _Must("be a finite number of seconds from 0 to 30 days"),
+]
+Dollars = Annotated[
+    Decimal,
+    Field(ge=0, le=10**12, decimal_places=2),
+    _Must("be an amount from 0 to 10^12 with at most two decimals"),
+]
+
+# These are plain numbers once read. A type checker sees that, and pydantic sees the spellings allowed.
+if TYPE_CHECKING:
+    Time = float
+    AttemptNumber = int
+    AttemptOrZero = int
+    StepNumber = int
+    TokenCount = int
+else:
+    Time = Annotated[
+        Annotated[float, Field(strict=True, ge=_YEAR_2000, lt=_YEAR_2100, allow_inf_nan=False)]
+        | Annotated[str, Field(strict=True, pattern=_RFC_3339), AfterValidator(_unix_seconds)],
+        _Must("be RFC 3339 with an offset, or Unix seconds (not milliseconds), in the years 2000 to 2099"),
+    ]
+    AttemptNumber = _whole(1, 12)
+    AttemptOrZero = StepNumber = TokenCount = _whole(0, 12)
