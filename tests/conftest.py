@@ -1,0 +1,59 @@
+"""Fixtures that give a test real servers. None starts until a test asks for it."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from rftbill.local.servers import LocalServers, local_servers
+from support.deployment import Deployment, log_tail
+from support.servers import SharedServers, read_env, running_servers
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SharedServers]:
+    """The run's Kafka and ClickHouse, or those of `make servers` if RFTBILL_TEST_SERVERS is set."""
+    if env_file := os.environ.get("RFTBILL_TEST_SERVERS"):
+        yield SharedServers(read_env(Path(env_file)))
+        return
+    with running_servers(tmp_path_factory.mktemp("servers")) as started:
+        yield SharedServers.of(started)
+
+
+@pytest.fixture
+def private_servers(tmp_path: Path) -> Iterator[LocalServers]:
+    """Servers that this test may configure, and must `start`; it may then kill and restart them."""
+    with local_servers(tmp_path / "servers") as unstarted:
+        yield unstarted
+
+
+@pytest.fixture
+def empty_deployment(servers: SharedServers, tmp_path: Path) -> Iterator[Deployment]:
+    """No topics and no database until the test calls `setup`."""
+    with Deployment(servers.env, tmp_path) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def deployment(empty_deployment: Deployment) -> Deployment:
+    """Set up with the default price book, and with no worker yet."""
+    return empty_deployment.setup()
+
+
+@pytest.fixture(scope="module")
+def module_deployment(
+    servers: SharedServers, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Deployment]:
+    """An empty deployment, for a module's own fixture to set up and fill once."""
+    with Deployment(servers.env, tmp_path_factory.mktemp("deployment")) as deployment:
+        yield deployment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for deployment in Deployment.active:
+            report.sections += [(str(process.log), log_tail(process)) for process in deployment.processes]
+    return report

@@ -1,0 +1,1 @@
+"""What tests share: real servers, deployments on them, and waiting on conditions."""
