@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -20,6 +21,10 @@ _FLAGS = {
     "metrics_port": ("PORT", "Where to serve metrics and health"),
 }
 _SERVERS = ("kafka", "clickhouse", "topic_prefix", "database")
+
+prices_option = click.option(
+    "--prices", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="A price book, in TOML."
+)
 
 
 def with_settings(*more: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -48,7 +48,8 @@ class _Must:
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         schema = handler(source)
         if schema["type"] == "union":
-            schema["mode"] = "left_to_right"  # the usual spelling comes first, and costs no Python call
+            # The usual spelling comes first, and costs no Python call.
+            schema = core_schema.union_schema(schema["choices"], mode="left_to_right")
         return core_schema.custom_error_schema(schema, "contract", custom_error_message=f"must {self.cause}")
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import IO
 
 from rftbill.errors import RftbillError
 from rftbill.events._fields import MAX_RECORD_BYTES
@@ -10,7 +10,7 @@ from rftbill.events._fields import MAX_RECORD_BYTES
 _READ_BYTES = MAX_RECORD_BYTES + 1024
 
 
-def read_lines(file: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
+def read_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number. A line over the limit is cut, and stays over it."""
     for number, line in enumerate(iter(lambda: file.readline(_READ_BYTES), b""), 1):
         if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

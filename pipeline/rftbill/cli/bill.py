@@ -1,0 +1,91 @@
+"""`rftbill bill`: the ledger with no server."""
+
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rftbill.cli.files import event_files, records
+from rftbill.cli.options import prices_option
+from rftbill.cli.tables import printable, table
+
+if TYPE_CHECKING:
+    from rftbill.ledger.charges import Charge
+
+
+@click.command()
+@event_files
+@prices_option
+@click.option("--json", "as_json", is_flag=True, help="Print one charge a line, as JSON.")
+def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
+    """Bill JSON Lines files of events, with no server.
+
+    The files are taken as complete; - is standard input. Refused lines and held jobs go to standard
+    error, the rest is still billed, and the exit status is then 1.
+
+    \b
+    Example:
+      rftbill simulate --jobs 3 | rftbill bill -
+    """
+    from msgspec import json
+
+    from rftbill.events import Refused, parse_event
+    from rftbill.ledger.decide import Held, all_charges
+    from rftbill.ledger.job import Job
+    from rftbill.ledger.price_book import read_price_book
+
+    book = read_price_book(prices)
+    gc.disable()  # jobs hold no cycles, and collecting would cost more the more of them there are
+    jobs: dict[str, Job] = {}
+    first_lines: dict[str, str] = {}
+    clean = True
+    for name, number, record in records(files):
+        try:
+            event = parse_event(record)
+            if event.job_id not in jobs:
+                jobs[event.job_id], first_lines[event.job_id] = Job(event.job_id), f"{name}:{number}"
+            jobs[event.job_id].add(event)
+        except Refused as refusal:
+            click.echo(printable(f"{name}:{number}: refused: {refusal}"), err=True)
+            clean = False
+
+    charges: list[Charge] = []
+    for job_id in sorted(jobs):
+        try:
+            charges.extend(all_charges(jobs.pop(job_id), book))
+        except Held as cause:
+            click.echo(f"{first_lines[job_id]}: held: job {job_id}: {cause}", err=True)
+            clean = False
+
+    if as_json:
+        click.echo(json.Encoder().encode_lines(charges), nl=False)
+    elif charges:
+        header = ("CHARGE", "ORGANISATION", "REASON", "ITEM", "MODEL", "QUANTITY", "UNIT PRICE", "AMOUNT")
+        click.echo(table(header, (row for charge in charges for row in _rows(charge))))
+        amount = sum(charge.total for charge in charges)
+        click.echo(
+            f"\nTotal: {amount:,} {book.currency} in {len(charges):,} charge{'s' * (len(charges) != 1)}"
+        )
+    else:
+        click.echo("No charges: no job has been billed at a pause or an end.")
+    if not clean:
+        raise SystemExit(1)
+
+
+def _rows(charge: "Charge") -> Iterator[tuple[str, ...]]:
+    heading: tuple[str, ...] = (charge.charge_id, charge.org_id, charge.reason)
+    for line in charge.lines:
+        unit, per = (" s", "/h") if line.item == "training" else (" tokens", "/M")
+        yield (
+            *heading,
+            line.item,
+            line.model,
+            f"{line.quantity:,}{unit}",
+            f"{line.unit_price:f}{per}",
+            f"{line.amount:,}",
+        )
+        heading = ("", "", "")
+    if len(charge.lines) != 1:
+        yield *heading, "total", "", "", "", f"{charge.total:,}"

@@ -1,0 +1,29 @@
+"""The JSON Lines files that `bill` and `send` take."""
+
+from collections.abc import Iterator
+
+import click
+
+from rftbill.errors import RftbillError
+
+event_files = click.argument(
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+)
+
+
+def records(files: tuple[str, ...]) -> Iterator[tuple[str, int, bytes]]:
+    """Each line that is not blank, with its file and number."""
+    from rftbill.events._files import read_lines
+
+    for path in files:
+        name = "standard input" if path == "-" else path
+        try:
+            with click.open_file(path, "rb") as file:
+                for number, record in read_lines(file, name):
+                    yield name, number, record
+        except OSError as error:
+            raise RftbillError(f"cannot read {name}: {error.strerror}") from None

@@ -1,0 +1,31 @@
+"""Times are Unix milliseconds, and money is exact. All rounding happens here."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+NEVER = 2**62  # later than any time and above any step, so that facts merge by `min`
+_UNIX_ZERO = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+ZERO = Decimal("0.00")
+
+
+def half_up(numerator: int, denominator: int) -> int:
+    return (2 * numerator + denominator) // (2 * denominator)
+
+
+def cost(quantity: int, unit_price: Decimal, per: int) -> Decimal:
+    """What `quantity` costs at `unit_price` for every `per` units, to the cent."""
+    numerator, denominator = unit_price.as_integer_ratio()
+    return Decimal(half_up(quantity * numerator * 100, per * denominator)).scaleb(-2)
+
+
+def to_datetime(at_ms: int) -> datetime:
+    return _UNIX_ZERO + at_ms * _MILLISECOND
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _UNIX_ZERO) // _MILLISECOND
+
+
+def to_seconds(elapsed_ms: int) -> Decimal:
+    return Decimal(elapsed_ms).scaleb(-3)
