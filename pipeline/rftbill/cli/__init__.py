@@ -10,6 +10,8 @@ from rftbill.errors import RftbillError
 # Command name to "module:function" in this package.
 _COMMANDS = {
     "bill": "bill:bill",
+    "up": "up:up",
+    "simulate": "simulate:simulate",
 }
 
 

@@ -38,6 +38,7 @@ class LocalClickHouse(Server):
 
     def __init__(self, directory: Path, http_port: int, tcp_port: int, passwords: Mapping[str, str]) -> None:
         super().__init__(directory, http_port, tcp_port)
+        self.address = f"{HOST}:{http_port}"
         self.http_port = http_port
         self.tcp_port = tcp_port
         self.passwords = passwords
@@ -54,7 +55,7 @@ class LocalClickHouse(Server):
         return f"rftbill_{role}:{self.passwords[role]}"
 
     def url(self, role: str) -> str:
-        return f"http://{self.login(role)}@{HOST}:{self.http_port}"
+        return f"http://{self.login(role)}@{self.address}"
 
     def _launch(self) -> Child:
         root = _fill(Element("clickhouse"), self.config)

@@ -1,0 +1,117 @@
+"""The local stack: servers that are set up, a worker, and the `env` file that leads commands to them."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from rftbill.errors import RftbillError
+from rftbill.local.process import Child
+from rftbill.local.servers import LocalServers, local_servers, write_env
+from rftbill.settings import Settings, variable
+
+# Variables that start so describe some other deployment's servers, and are never inherited.
+_FOREIGN = tuple(map(variable, ("kafka", "clickhouse", "replication_factor")))
+# What every command must agree on with the stack's own setup and worker.
+_SHARED = ("kafka_security", "topic_prefix", "database", "partitions", "replication_factor", "settle_seconds")
+
+_MAX_DEATHS = 4
+_DEATHS_WINDOW_SECONDS = 120
+
+
+class Stack:
+    """`env` is what `env_file` holds: `Settings.load(stack.env)` reaches the stack."""
+
+    def __init__(
+        self, servers: LocalServers, inherited: Mapping[str, str], say: Callable[[str], None]
+    ) -> None:
+        settings = Settings.load(inherited)
+        self.servers = servers
+        self.env = servers.env | {variable(name): str(getattr(settings, name)) for name in _SHARED}
+        self.env_file = servers.directory / "env"
+        self.worker: Child | None = None
+        self._inherited = inherited
+        self._say = say
+        self._deaths: dict[str, list[float]] = defaultdict(list)
+
+    def start_worker(self) -> None:
+        self.worker = self.run("worker")
+
+    def run(self, command: str, *arguments: str) -> Child:
+        """Start an `rftbill` command against the stack, with its output in the folder's COMMAND.log."""
+        return Child(
+            f"`rftbill {command}`",
+            [sys.executable, "-P", "-m", "rftbill", command, *arguments],
+            self.servers.directory / f"{command}.log",
+            {**self._inherited, **self.env},
+        )
+
+    def keep_running(self) -> NoReturn:
+        """Restart whatever dies, until interrupted or until something keeps dying."""
+        while True:
+            for server in (self.servers.clickhouse, self.servers.kafka):
+                self._revive(server.process, server.start)
+            self._revive(self.worker, self.start_worker)
+            time.sleep(0.5)
+
+    def _revive(self, process: Child | None, start: Callable[[], None]) -> None:
+        if process is None or process.running:
+            return
+        status = process.wait()
+        now = time.monotonic()
+        deaths = [at for at in self._deaths[process.name] if now - at < _DEATHS_WINDOW_SECONDS] + [now]
+        self._deaths[process.name] = deaths
+        if len(deaths) >= _MAX_DEATHS:
+            raise process.failure(f"stopped {len(deaths)} times within {_DEATHS_WINDOW_SECONDS} s")
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        self._say(f"{process.name} {how} (see {process.log}); restarting it")
+        start()
+
+
+@contextmanager
+def local_stack(
+    directory: Path,
+    *,
+    prices: Path | None = None,
+    worker: bool = True,
+    environ: Mapping[str, str] = os.environ,
+    say: Callable[[str], None] = lambda _: None,
+) -> Iterator[Stack]:
+    """Run a stack whose data is in `directory`. `environ` may hold settings; `say` is told of progress."""
+    inherited = {name: value for name, value in environ.items() if not name.startswith(_FOREIGN)}
+    _check(Settings.load(inherited), prices)
+    with local_servers(directory, say) as servers:
+        stack = Stack(servers, inherited, say)
+        stack.env_file.unlink(missing_ok=True)
+        try:
+            say("Starting Kafka and ClickHouse")
+            servers.start()
+            say("Setting up topics and tables")
+            setup = stack.run("setup", *([f"--prices={prices}"] if prices else []))
+            if setup.wait() != 0:
+                raise setup.failure("failed")
+            if worker:
+                stack.start_worker()
+            write_env(stack.env_file, stack.env)
+            yield stack
+        finally:
+            stack.env_file.unlink(missing_ok=True)
+            if stack.worker:
+                stack.worker.stop()
+
+
+def _check(settings: Settings, prices: Path | None) -> None:
+    """Refuse now what setup would refuse only after the servers have started."""
+    if not settings.database.startswith("billing"):
+        raise RftbillError(
+            f"{variable('database')} is {settings.database!r}, "
+            "but the local ClickHouse's users reach only databases whose names start with 'billing'"
+        )
+    if prices:
+        from rftbill.ledger.price_book import read_price_book
+
+        read_price_book(prices)
