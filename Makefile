@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: test lint demo install servers pins
+
+# Pass pytest's own arguments as in: make test ARGS="tests/local -x"
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: $(INSTALLED)
+	$(BIN)/rftbill demo
+
+# Keeps Kafka and ClickHouse running, so that test runs need not start their own.
+servers: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m support.servers .rftbill/test-servers
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local]' --group dev
+	touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rftbill needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# Rewrites constraints.txt after a change to pyproject.toml. To move to newer versions: make pins ARGS=--upgrade
+pins: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra local --group dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make pins' --output-file constraints.txt $(ARGS)
