@@ -20,7 +20,7 @@
         <!-- The local server opens its ports as this user, which therefore cannot have a password. -->
         <default>
             <password/>
-            <networks><ip>127.0.0.1</ip><ip>0.0.0.0</ip></networks>
+            <networks><ip>127.0.0.1</ip></networks>
             <profile>default</profile>
             <grants>
                 <query>GRANT SYSTEM LISTEN ON *.*</query>
