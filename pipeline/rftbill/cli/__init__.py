@@ -10,6 +10,11 @@ from rftbill.errors import RftbillError
 # Command name to "module:function" in this package.
 _COMMANDS = {
     "bill": "bill:bill",
+    "setup": "pipeline:setup",
+    "worker": "pipeline:worker",
+    "send": "pipeline:send",
+    "wait": "pipeline:wait",
+    "sql": "pipeline:sql",
     "up": "up:up",
     "simulate": "simulate:simulate",
 }

@@ -1,4 +1,4 @@
-"""One pydantic model for each event. They are slotted dataclasses, which validate in half a BaseModel's time."""
+"""One pydantic model for each event: slotted dataclasses, which validate in half a BaseModel's time."""
 
 from typing import Any, ClassVar, Literal, Self
 

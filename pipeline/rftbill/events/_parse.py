@@ -11,7 +11,7 @@ from rftbill.events._models import CoreHeartbeat, Event, FreeHeartbeat
 
 _Heartbeat = Annotated[CoreHeartbeat | FreeHeartbeat, Field(discriminator="phase")]
 _OTHERS = tuple(model for model in get_args(Event) if model not in (CoreHeartbeat, FreeHeartbeat))
-_Wire: Any = Union[(_Heartbeat, *_OTHERS)]  # noqa: UP007
+_Wire: Any = Union[(_Heartbeat, *_OTHERS)]
 ADAPTER: TypeAdapter[Event] = TypeAdapter(Annotated[_Wire, Field(discriminator="type")])
 _validate = ADAPTER.validator.validate_json
 

@@ -1,8 +1,9 @@
 """Started aiokafka clients, with the same security settings and the same one-line errors for all."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -11,6 +12,8 @@ from aiokafka.errors import KafkaError
 
 from rftbill.errors import RftbillError, Unreachable
 from rftbill.settings import Settings
+
+_CLOSE_SECONDS = 5
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
@@ -53,10 +56,13 @@ async def _started(settings: Settings, client: Any) -> AsyncIterator[Any]:
     try:
         await client.start()
         yield client
-    except KafkaError as error:
+    except (KafkaError, TimeoutError) as error:
         raise unreachable(settings, error) from error
     finally:
-        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+        # A producer would wait for ever for a broker that is gone. Callers await what they send.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
 
 
 def producer(settings: Settings, **options: Any) -> AbstractAsyncContextManager[AIOKafkaProducer]:

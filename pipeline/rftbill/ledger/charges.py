@@ -70,14 +70,14 @@ class Account(Struct, array_like=True):
 
     charges: int = 0
     org_id: str = ""
-    billed: list[Line] = []  # noqa: RUF012 (a Struct copies its defaults)
+    billed: list[Line] = []
     credited: Decimal = ZERO
     # Of the latest charge that was no credit:
     billing_event: BillingEvent | None = None
     facts: str = ""
     price_book: str = ""
-    credit_keys: list[str] = []  # noqa: RUF012
-    request_ids: list[str] = []  # noqa: RUF012
+    credit_keys: list[str] = []
+    request_ids: list[str] = []
 
     def accept(self, proposal: Charge | Declined) -> bool:
         """The first proposal for the job's next number wins, as does the first answer to a command."""

@@ -72,7 +72,7 @@ class Attempt(Struct, array_like=True):
     crashed_at: int = NEVER
     paused_at: int = NEVER
     free_heartbeat_at: int = 0
-    free_ms: dict[str, int] = {}  # noqa: RUF012 (a Struct copies its defaults)
+    free_ms: dict[str, int] = {}
 
     def merge(self, other: "Attempt") -> bool:
         """False if the two disagree on what was restored; ours then stands."""

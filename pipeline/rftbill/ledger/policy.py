@@ -88,7 +88,7 @@ def highest_commit(job: Job, number: int) -> int:
 
 
 class Claim(NamedTuple):
-    """Steps up to `through` count whole. Those `above` count if they began by `until`, and only until then."""
+    """Steps up to `through` count whole. Those `above` count if they began by `until`, and only so far."""
 
     through: int = -1
     above: int = NEVER
@@ -108,7 +108,7 @@ Claims = dict[int, Claim]
 
 
 def claims(job: Job, number: int, own: Ending, terms: Terms) -> Claims:
-    """The billable steps, by attempt, at a billing event that names attempt `number`, which ended as `own`."""
+    """The billable steps, by attempt, at a billing event whose attempt `number` ended as `own`."""
     # 1. Its own steps: up to its last checkpoint if it crashed, else all that began before it stopped.
     if own.is_crash:
         found = {number: Claim(through=highest_checkpoint(job, number, by=own.at))}

@@ -54,9 +54,9 @@ class _Table(BaseModel):
 
 
 class Terms(_Table):
-    round_to_seconds: int = Field(1, ge=1, le=86_400, strict=True)
+    round_to_seconds: int = Field(default=1, ge=1, le=86_400, strict=True)
     tokens_at: Literal["each_event", "job_end"] = "each_event"
-    heartbeat_timeout_seconds: int = Field(600, ge=1, le=10**9, strict=True)
+    heartbeat_timeout_seconds: int = Field(default=600, ge=1, le=10**9, strict=True)
 
 
 class _Rate(_Table):

@@ -151,7 +151,7 @@ def loss_cause(job: Job, number: int, book: PriceBook) -> str:
 def _losses(job: Job, tallies: dict[int, Tally], book: PriceBook) -> list[Loss]:
     groups: dict[tuple[str, str], list[tuple[Key, int]]] = {}
     for number, part in tallies.items():
-        for key, quantity in select([part], ("lost",)):
+        for key, quantity in select([part], ["lost"]):
             groups.setdefault((loss_cause(job, number, book), key[1]), []).append((key, quantity))
     return [
         Loss(cause, month, sum(n for key, n in lost if key[2] == "training"), total(price(lost, book.terms)))

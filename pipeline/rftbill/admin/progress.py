@@ -1,0 +1,96 @@
+"""How far the workers have come, and waiting for them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.kafka import clients
+from rftbill.kafka.reading import Offsets, topic_partitions
+from rftbill.kafka.topics import Topics
+from rftbill.logs.cluster import Cluster, read_cluster
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+
+
+class Gauge:
+    """Reads the ends of the input, and the offsets that the workers have committed."""
+
+    def __init__(
+        self, topics: Topics, cluster: Cluster, consumer: AIOKafkaConsumer, admin: AIOKafkaAdminClient
+    ):
+        self.topics, self.cluster, self.consumer, self._admin = topics, cluster, consumer, admin
+        self.inputs = topic_partitions(topics.inputs, range(cluster.partitions))
+        self.books = TopicPartition(topics.price_books, 0)
+
+    async def ends(self, *more: TopicPartition) -> Offsets:
+        """Of the inputs, the price books and `more`. They take in records behind an open transaction."""
+        return dict(await self.consumer.end_offsets([*self.inputs, self.books, *more]))
+
+    async def committed(self) -> Offsets:
+        found = await self._admin.list_consumer_group_offsets(self.topics.group)
+        return {partition: committed.offset for partition, committed in found.items()}
+
+    async def unread(self, ends: Offsets) -> int:
+        committed = await self.committed()
+        return sum(max(ends[partition] - committed.get(partition, 0), 0) for partition in self.inputs)
+
+
+@asynccontextmanager
+async def gauge(settings: Settings) -> AsyncIterator[Gauge]:
+    cluster = await read_cluster(settings)
+    quick = {"isolation_level": "read_uncommitted", "request_timeout_ms": 10_000}
+    async with clients.consumer(settings, **quick) as consumer, clients.admin(settings) as admin:
+        await consumer.topics()
+        yield Gauge(Topics(settings.topic_prefix), cluster, consumer, admin)
+
+
+def _unsettled(warehouse: Warehouse, kafka: Gauge, ends: Offsets) -> int:
+    sql = "SELECT partition, settled FROM store_partitions FINAL WHERE epoch = {epoch:UInt16}"
+    settled = {row["partition"]: row["settled"] for row in warehouse.query(sql, epoch=kafka.cluster.epoch)}
+    unsettled = set()
+    for place in kafka.inputs:
+        reached = settled.get(place.partition, {})
+        # A new price book may lift a hold, in any partition that has jobs.
+        if ends[place] and (
+            reached.get(place.topic, 0) < ends[place] or reached.get(kafka.books.topic, 0) < ends[kafka.books]
+        ):
+            unsettled.add(place.partition)
+    return len(unsettled)
+
+
+async def wait(
+    settings: Settings, timeout_seconds: float | None, report: Callable[[str], None] = lambda _: None
+) -> None:
+    """Return once all that was sent before is charged, held or dead-lettered, and readable in ClickHouse.
+
+    A server that cannot be reached at first is an error; one that goes away later is waited for.
+    """
+    warehouse = Warehouse(settings, "reader", timeout_seconds=10)
+    async with gauge(settings) as kafka:
+        sent = await kafka.ends()
+        _unsettled(warehouse, kafka, sent)
+        forwarded: Offsets | None = None
+        deadline = asyncio.get_running_loop().time() + (timeout_seconds or 0)
+        while True:
+            try:
+                if forwarded is None and (unread := await kafka.unread(sent)):
+                    state = f"{unread:,} records to read"
+                else:
+                    # Records on the wrong partition have been forwarded by now, and lie before these ends.
+                    forwarded = forwarded or await kafka.ends()
+                    if not (unsettled := _unsettled(warehouse, kafka, forwarded)):
+                        return
+                    state = f"{unsettled} partitions to settle"
+            except KafkaError as error:
+                state = str(clients.unreachable(settings, error))
+            except Unreachable as error:
+                state = str(error)
+            if timeout_seconds is not None and asyncio.get_running_loop().time() >= deadline:
+                raise RftbillError(f"not done after {timeout_seconds:g} s ({state}): see `rftbill status`")
+            report(state)
+            await asyncio.sleep(0.1)

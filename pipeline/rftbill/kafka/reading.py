@@ -1,0 +1,48 @@
+"""Reading a topic from outside the consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaTimeoutError
+
+from rftbill.errors import RftbillError
+from rftbill.kafka import clients
+from rftbill.settings import Settings
+
+Offsets = dict[TopicPartition, int]
+_SILENCE_SECONDS = 30
+
+
+def topic_partitions(topics: Iterable[str], partitions: Iterable[int]) -> list[TopicPartition]:
+    return [TopicPartition(topic, partition) for partition in partitions for topic in topics]
+
+
+async def read_to_end(consumer: AIOKafkaConsumer, starts: Offsets) -> AsyncIterator[ConsumerRecord]:
+    """Each partition's records from its start to the end that it has when they have all been read."""
+    consumer.assign(list(starts))
+    for partition, offset in starts.items():
+        consumer.seek(partition, offset)
+    positions, now = dict(starts), asyncio.get_running_loop().time
+    # The end is asked for again: compaction may have dropped a record in favour of one past the first answer.
+    while ends := {
+        p: end for p, end in (await consumer.end_offsets(list(starts))).items() if positions[p] < end
+    }:
+        heard_at = now()
+        while behind := [partition for partition, end in ends.items() if positions[partition] < end]:
+            for records in (await consumer.getmany(*behind, timeout_ms=500)).values():
+                for record in records:
+                    yield record
+                heard_at = now()
+            positions |= {partition: await consumer.position(partition) for partition in behind}
+            if now() - heard_at > _SILENCE_SECONDS:
+                raise KafkaTimeoutError
+    consumer.unsubscribe()
+
+
+async def read_log(settings: Settings, topic: str) -> list[ConsumerRecord]:
+    """All of a small topic that has one partition and never expires."""
+    async with clients.consumer(settings, fetch_max_wait_ms=50) as consumer:
+        if topic not in await consumer.topics():
+            raise RftbillError(f"Kafka at {settings.kafka} has no topic {topic}: run `rftbill setup`")
+        return [record async for record in read_to_end(consumer, {TopicPartition(topic, 0): 0})]

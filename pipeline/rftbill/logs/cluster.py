@@ -1,0 +1,34 @@
+"""The record that says a Kafka cluster is set up: its epoch, and how many partitions jobs are spread over."""
+
+from msgspec import Struct
+
+from rftbill.errors import RftbillError
+from rftbill.kafka import clients
+from rftbill.kafka.reading import read_log
+from rftbill.kafka.topics import Topics
+from rftbill.logs.envelope import seal, unseal
+from rftbill.settings import Settings
+
+
+class Cluster(Struct, frozen=True):
+    epoch: int  # offsets start again in a rebuilt cluster, so it has the next epoch
+    cluster_id: str
+    partitions: int
+
+
+async def find_cluster(settings: Settings) -> Cluster | None:
+    records = await read_log(settings, Topics(settings.topic_prefix).cluster)
+    return unseal(records[0].value, Cluster) if records else None
+
+
+async def read_cluster(settings: Settings) -> Cluster:
+    if cluster := await find_cluster(settings):
+        return cluster
+    raise RftbillError(f"Kafka at {settings.kafka} is not set up: run `rftbill setup`")
+
+
+async def record_cluster(settings: Settings, cluster: Cluster) -> Cluster:
+    """Returns the one that stands, which is the first."""
+    async with clients.producer(settings) as producer:
+        await producer.send_and_wait(Topics(settings.topic_prefix).cluster, seal(cluster))
+    return await read_cluster(settings)

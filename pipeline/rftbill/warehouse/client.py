@@ -1,0 +1,118 @@
+"""A connection to ClickHouse, with one-line errors. It may be shared between threads."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import clickhouse_connect
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, StreamFailureError
+from msgspec import json, msgpack
+from urllib3.exceptions import HTTPError
+
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.settings import Role, Settings, variable
+
+_INSERT_SETTINGS = {
+    "async_insert": 0,
+    "date_time_input_format": "best_effort",
+    "input_format_skip_unknown_fields": 0,
+}
+
+
+class Warehouse:
+    def __init__(
+        self, settings: Settings, role: Role, *, timeout_seconds: int = 300, database: str = ""
+    ) -> None:
+        self._settings, self._timeout_seconds = settings, timeout_seconds
+        self._database = database or settings.database
+        try:
+            self._url = urlsplit(settings.clickhouse)
+            self._port = self._url.port or (8443 if self._url.scheme == "https" else 8123)
+        except ValueError:
+            raise RftbillError("RFTBILL_CLICKHOUSE is no URL; percent-encode the password in it") from None
+        self._login = unquote(self._url.username or "default"), unquote(self._url.password or "")
+        self._login_setting = "RFTBILL_CLICKHOUSE"
+        if own := getattr(settings, f"clickhouse_{role}_login", ""):
+            user, _, password = own.partition(":")
+            self._login, self._login_setting = (user, password), variable(f"clickhouse_{role}_login")
+
+    @cached_property
+    def _client(self) -> Client:
+        return clickhouse_connect.get_client(
+            interface=self._url.scheme,
+            host=self._url.hostname,
+            port=self._port,
+            username=self._login[0],
+            password=self._login[1],
+            database=self._database,
+            ca_cert=self._settings.clickhouse_ca or None,
+            connect_timeout=min(self._timeout_seconds, 5),
+            send_receive_timeout=self._timeout_seconds,
+            query_retries=0,
+            autogenerate_session_id=False,
+            tz_mode="aware",
+        )
+
+    @contextmanager
+    def _connected(self) -> Iterator[Client]:
+        try:
+            yield self._client
+        except (ClickHouseError, StreamFailureError, HTTPError, ConnectionError) as error:
+            raise self._one_line(error) from error
+
+    def _one_line(self, error: Exception) -> RftbillError:
+        where, text = f"ClickHouse at {self._url.hostname}:{self._port}", " ".join(str(error).split())
+        if "AUTHENTICATION_FAILED" in text or "REQUIRED_PASSWORD" in text:
+            return RftbillError(f"{where} refused the user or password: check {self._login_setting}")
+        if "UNKNOWN_DATABASE" in text and self._database in text:
+            return RftbillError(f"{where} has no database {self._database}: run `rftbill setup`")
+        answer = re.search(r"DB::Exception: (.*?)(?: \(version .*| \(for url .*|$)", text)
+        if answer and not isinstance(error, OperationalError):
+            return RftbillError(f"ClickHouse: {answer[1][:600]}")
+        return Unreachable(f"cannot reach {where}: check RFTBILL_CLICKHOUSE")
+
+    def query(self, sql: str, **parameters: object) -> list[dict[str, Any]]:
+        """Parameters are bound by the server: `WHERE job_id = {job_id:String}`."""
+        with self._connected() as client:
+            return list(client.query(sql, parameters).named_results())
+
+    def stream(
+        self, sql: str, *, binary: Sequence[str] = (), **parameters: object
+    ) -> Iterator[Sequence[Any]]:
+        """Rows one at a time, in bounded memory. The `binary` columns come as bytes."""
+        formats: dict[str, Any] = dict.fromkeys(binary, "bytes")
+        with (
+            self._connected() as client,
+            client.query_rows_stream(sql, parameters, column_formats=formats) as rows,
+        ):
+            yield from rows
+
+    def formatted(self, sql: str, default_format: str) -> Iterator[bytes]:
+        """The answer as ClickHouse writes it. A `FORMAT` clause in `sql` wins."""
+        with self._connected() as client:
+            answer: Any = client.raw_stream(sql, settings={"default_format": default_format})
+            yield from iter(lambda: answer.read(1 << 16), b"")
+
+    def command(self, sql: str) -> None:
+        with self._connected() as client:
+            client.command(sql)
+
+    def insert(self, table: str, rows: Sequence[object]) -> None:
+        """Rows are dicts or Structs. When this returns they are on disk."""
+        if rows:
+            self._insert(table, None, json.Encoder().encode_lines(rows), "JSONEachRow")
+
+    def insert_flat(self, table: str, columns: Sequence[str], values: list[object]) -> None:
+        """Each row's values in turn, in one list: the cheapest form to build, and it can hold any bytes."""
+        if values:
+            # The format is a bare run of values, so leave out the header of the list around them.
+            header = 1 if len(values) < 2**4 else 3 if len(values) < 2**16 else 5
+            self._insert(table, columns, msgpack.encode(values)[header:], "MsgPack")
+
+    def _insert(self, table: str, columns: Sequence[str] | None, body: bytes, form: str) -> None:
+        with self._connected() as client:
+            client.raw_insert(table, columns, body, dict(_INSERT_SETTINGS), form)

@@ -1,0 +1,91 @@
+"""The ledger's records, as rows of the pipeline's tables."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from rftbill.ledger.charges import Account, Charge, Declined
+from rftbill.ledger.job import Job
+from rftbill.ledger.tally import total
+from rftbill.ledger.units import NEVER, to_datetime, to_seconds
+from rftbill.ledger.usage import JobUsage
+
+Row = dict[str, object]
+
+ARCHIVE_COLUMNS = (
+    "job_id",
+    "type",
+    "at",
+    "cause",
+    "payload",
+    "epoch",
+    "topic",
+    "partition",
+    "offset",
+    "version",
+)
+RETIRED_COLUMNS = ("job_id", "facts", "state", "version")
+
+
+class Origin(NamedTuple):
+    """Where a record first arrived. It stays the same when the record is forwarded or Kafka is rebuilt."""
+
+    epoch: int
+    topic: str
+    partition: int
+    offset: int
+
+
+def decision_row(decision: Charge | Declined, origin: Origin, record: bytes) -> tuple[str, Row]:
+    """The table and row for a record that the charge log accepted."""
+    row: Row = {
+        "job_id": decision.job_id,
+        "request_id": decision.request_id,
+        "log_epoch": origin.epoch,
+        "log_partition": origin.partition,
+        "log_offset": origin.offset,
+        "record": record.decode(),
+    }
+    if isinstance(decision, Declined):
+        return "store_declined", row | {"cause": decision.cause}
+    names = "org_id", "number", "reason", "at", "issued_at", "currency", "total", "lines", "price_book"
+    return "store_charges", row | {
+        name: getattr(decision, name) for name in (*names, "credit_key", "note", "approver")
+    }
+
+
+def _time(at: int) -> datetime | None:
+    return None if at == NEVER else to_datetime(at)
+
+
+def job_row(job: Job, account: Account, usage: JobUsage) -> Row:
+    """All of a `store_jobs` row that the ledger knows."""
+    head = job.head
+    return {
+        "job_id": job.job_id,
+        "org_id": head.org_id or account.org_id,
+        "project_id": head.project_id,
+        "model": head.model,
+        "status": usage.status,
+        "created_at": _time(head.created_at),
+        "ended_at": _time(head.end.at if head.end else NEVER),
+        "last_seen_at": to_datetime(usage.last_seen_at),
+        "attempt": usage.attempt,
+        "step": usage.step,
+        "total_steps": head.total_steps or None,
+        **{f"{fate}_seconds": to_seconds(elapsed_ms) for fate, elapsed_ms in usage.elapsed_ms.items()},
+        "free_seconds": to_seconds(usage.free_ms),
+        "phase_seconds": {phase: to_seconds(elapsed_ms) for phase, elapsed_ms in usage.phases_ms.items()},
+        "grader_tokens": [
+            (tokens.fate, tokens.model, *tokens.counts, tokens.amount) for tokens in usage.tokens
+        ],
+        "losses": [
+            (loss.cause, loss.month, to_seconds(loss.elapsed_ms), loss.amount) for loss in usage.losses
+        ],
+        "used_amount": usage.used,
+        "used_through": usage.used_through,
+        "pending_amount": usage.pending,
+        "charged_amount": total(account.billed),
+        "credited_amount": account.credited,
+        "budget_usd": usage.budget,
+        "flags": usage.flags,
+    }

@@ -1,0 +1,62 @@
+"""Brings a database up to this release.
+
+`migrations/NNNN_name.sql` change tables. Each runs once, in order, and is never edited once released; its
+statements must be safe to repeat, since a run may be killed halfway. `views/*.sql` are replaced on every run.
+"""
+
+from importlib.resources import files
+from string import Template
+
+from rftbill.errors import RftbillError
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+
+_MIGRATIONS = """
+CREATE TABLE IF NOT EXISTS store_migrations (name String, applied_at DateTime('UTC') DEFAULT now())
+ENGINE = ${replicated}ReplacingMergeTree ORDER BY name
+"""
+
+
+def _scripts(folder: str) -> dict[str, str]:
+    found = sorted((files(__package__) / folder).iterdir(), key=lambda path: path.name)
+    return {
+        path.name.removesuffix(".sql"): path.read_text("utf-8")
+        for path in found
+        if path.name.endswith(".sql")
+    }
+
+
+def _pending(warehouse: Warehouse) -> dict[str, str]:
+    applied = {row["name"] for row in warehouse.query("SELECT name FROM store_migrations")}
+    return {name: script for name, script in _scripts("migrations").items() if name not in applied}
+
+
+def migrate(settings: Settings) -> list[str]:
+    """Returns the names of the migrations that were applied."""
+    cluster = settings.clickhouse_cluster
+    replication = (
+        f" ON CLUSTER `{cluster}` ENGINE = Replicated('/rftbill/{settings.database}')" if cluster else ""
+    )
+    Warehouse(settings, "setup", database="system").command(
+        f"CREATE DATABASE IF NOT EXISTS {settings.database}{replication}"
+    )
+    warehouse = Warehouse(settings, "setup")
+
+    def run(script: str) -> None:
+        for statement in Template(script).substitute(replicated="Replicated" if cluster else "").split(";\n"):
+            if statement.strip():
+                warehouse.command(statement)
+
+    run(_MIGRATIONS)
+    pending = _pending(warehouse)
+    for name, script in pending.items():
+        run(script)
+        warehouse.insert("store_migrations", [{"name": name}])
+    for script in _scripts("views").values():
+        run(script)
+    return list(pending)
+
+
+def require_current(warehouse: Warehouse) -> None:
+    if pending := _pending(warehouse):
+        raise RftbillError(f"ClickHouse lacks the migration {next(iter(pending))}: run `rftbill setup`")

@@ -1,0 +1,55 @@
+CREATE OR REPLACE VIEW charges AS
+SELECT concat(job_id, '/', toString(number)) AS charge_id, job_id, number, org_id, reason, at, issued_at,
+    currency, total, price_book, credit_key, note, approver
+FROM store_charges FINAL;
+
+CREATE OR REPLACE VIEW charge_lines AS
+SELECT concat(job_id, '/', toString(number)) AS charge_id, job_id, number, org_id, reason, at, currency,
+    line.item AS item, line.model AS model, line.quantity AS quantity, line.unit_price AS unit_price,
+    line.amount AS amount,
+    if(item = 'training', toDecimal128(round(toDecimal128(quantity, 6) / 3600, 2), 2), NULL) AS hours
+FROM store_charges FINAL
+ARRAY JOIN lines AS line;
+
+CREATE OR REPLACE VIEW jobs AS
+SELECT job_id, org_id, project_id, model, status, created_at, ended_at, last_seen_at, attempt, step, total_steps,
+    billed_seconds, captured_seconds, pending_seconds, lost_seconds, free_seconds, excluded_seconds,
+    phase_seconds, grader_tokens, losses, used_amount, pending_amount, charged_amount, credited_amount,
+    used_amount - charged_amount AS accrued_amount, budget_usd, flags, due, hold, updated_at
+FROM store_jobs FINAL;
+
+CREATE OR REPLACE VIEW job_tokens AS
+SELECT job_id, org_id, tokens.model AS model, tokens.fate AS fate, tokens.input_tokens AS input_tokens,
+    tokens.cached_input_tokens AS cached_input_tokens, tokens.output_tokens AS output_tokens,
+    tokens.amount AS amount
+FROM store_jobs FINAL
+ARRAY JOIN grader_tokens AS tokens;
+
+CREATE OR REPLACE VIEW holds AS
+SELECT job_id, org_id, hold AS cause, held_since
+FROM store_jobs FINAL
+WHERE hold != '';
+
+CREATE OR REPLACE VIEW events AS
+SELECT job_id, type, at, payload, epoch, topic, partition, offset, archived_at
+FROM store_archive FINAL
+WHERE NOT refused AND type NOT IN ('credit', 'rerate');
+
+CREATE OR REPLACE VIEW dead_letters AS
+SELECT epoch, topic, partition, offset, job_id, cause, payload, archived_at,
+    resolution != '' AS resolved, resolution, note, if(resolved, done_at, NULL) AS resolved_at
+FROM (SELECT epoch, topic, partition, offset, job_id, cause, payload, archived_at FROM store_archive FINAL WHERE refused) AS letters
+LEFT JOIN (SELECT * EXCEPT resolved_at, resolved_at AS done_at FROM store_resolutions FINAL) AS resolutions
+USING (epoch, topic, partition, offset);
+
+CREATE OR REPLACE VIEW price_books AS
+SELECT version, published_at, correction, document
+FROM store_price_books FINAL;
+
+CREATE OR REPLACE VIEW budget_alerts AS
+SELECT alert_id, job_id, org_id, level, budget_usd, used_usd, at
+FROM store_budget_alerts FINAL;
+
+CREATE OR REPLACE VIEW partitions AS
+SELECT partition, worker, settled_at, lag, live_jobs, due_jobs, updated_at
+FROM store_partitions FINAL;
