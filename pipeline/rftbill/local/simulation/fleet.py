@@ -1,0 +1,111 @@
+"""Many simulated jobs on one clock."""
+
+import hashlib
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from random import Random
+
+from rftbill.local.simulation.account import TrueBill
+from rftbill.local.simulation.job import Job
+from rftbill.local.simulation.trainer import Event
+
+DEFAULT_START = datetime(2025, 9, 1, tzinfo=UTC)
+_Life = tuple[Job, Iterator[bool]]
+
+
+class Fleet:
+    """An iterator of events in time order. Memory follows the live jobs, apart from `bills`.
+
+    `jobs=None` never ends. `steps` is each job's `total_steps`; without it the hyperparameters decide.
+    With `mishaps=False` every job runs straight to success. Job ids are `PREFIX-TAG-NUMBER`, where the
+    tag is a hash of the other arguments, so two different fleets never report on one job.
+    """
+
+    def __init__(
+        self,
+        *,
+        jobs: int | None = 100,
+        seed: int = 1,
+        steps: int | None = None,
+        concurrency: int = 20,
+        start: datetime = DEFAULT_START,
+        prefix: str = "ftjob",
+        budget_usd: Decimal | None = None,
+        mishaps: bool = True,
+    ) -> None:
+        self.bills: dict[str, TrueBill] = {}  # of the jobs that have ended
+        self.now_ms = round(start.timestamp() * 1000)
+        self._seed, self._steps, self._budget_usd, self._mishaps = seed, steps, budget_usd, mishaps
+        shape = repr((seed, steps, concurrency, self.now_ms, budget_usd, mishaps))
+        self._prefix = f"{prefix}-{hashlib.sha256(shape.encode()).hexdigest()[:10]}"
+        self._numbers = itertools.count(1) if jobs is None else iter(range(1, jobs + 1))
+        self._order = itertools.count()
+        # What happens next: an event goes out, or a job takes its next step.
+        self._agenda: list[tuple[int, int, Event | _Life]] = []
+        self._live: dict[str, Job] = {}
+        self._waiting: dict[str, _Life] = {}  # for a higher budget; they give up their place
+        self._concurrency = concurrency
+        self._admit()
+
+    def __iter__(self) -> Iterator[Event]:
+        """Ends when no job can go on. Iterate again after raising a budget."""
+        return self.until(math.inf)
+
+    @property
+    def finished(self) -> bool:
+        return not (self._agenda or self._waiting)
+
+    def until(self, limit_ms: float) -> Iterator[Event]:
+        """The events up to a time. It is safe to stop early, and to steer jobs meanwhile."""
+        agenda = self._agenda
+        while agenda and agenda[0][0] <= limit_ms:
+            self.now_ms, _, due = heapq.heappop(agenda)
+            if isinstance(due, dict):
+                yield due
+            else:
+                self._advance(due)
+
+    def pause_at_budget(self, job_id: str, budget_usd: Decimal) -> None:
+        """Obey a "pause" alert: the job checkpoints and pauses after its step, unless already raised."""
+        if job := self._live.get(job_id):
+            job.exhausted_usd = max(budget_usd, job.exhausted_usd or budget_usd)
+
+    def raise_budget(self, job_id: str, budget_usd: Decimal, at_ms: int = 0) -> None:
+        """A job that waits for this resumes, no earlier than `at_ms`."""
+        if job := self._live.get(job_id):
+            job.budget_usd = max(budget_usd, job.budget_usd or budget_usd)
+            if job_id in self._waiting and not job.over_budget:
+                job.trainer.now_ms = max(job.trainer.now_ms, self.now_ms, at_ms)
+                self._wake(self._waiting.pop(job_id))
+
+    def _admit(self) -> None:
+        while len(self._live) - len(self._waiting) < self._concurrency and (number := next(self._numbers, 0)):
+            job_id, random = f"{self._prefix}-{number:05}", Random(f"{self._seed}/{number}")
+            arrival_ms = self.now_ms + random.randint(0, 300_000)
+            job = self._live[job_id] = Job(job_id, random, arrival_ms, self._steps, self._budget_usd)
+            self._wake((job, job.run(mishaps=self._mishaps)))
+
+    def _wake(self, life: _Life) -> None:
+        heapq.heappush(self._agenda, (life[0].trainer.now_ms, next(self._order), life))
+
+    def _advance(self, life: _Life) -> None:
+        job, steps = life
+        trainer = job.trainer
+        if job.bill:
+            self.bills[trainer.job_id] = job.bill
+            del self._live[trainer.job_id]
+            self._admit()
+            return
+        waits = next(steps, False)
+        for at_ms, event in trainer.outbox:
+            heapq.heappush(self._agenda, (at_ms, next(self._order), event))
+        trainer.outbox.clear()
+        if waits:
+            self._waiting[trainer.job_id] = life
+            self._admit()
+        else:
+            self._wake(life)

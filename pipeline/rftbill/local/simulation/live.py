@@ -1,0 +1,96 @@
+"""A fleet that reports to Kafka as time passes, and obeys the budget alerts that come back."""
+
+import asyncio
+import itertools
+import json
+import time
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, get_args
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+from rftbill import events
+from rftbill.errors import RftbillError
+from rftbill.kafka import clients
+from rftbill.kafka.topics import Topics
+from rftbill.local.simulation.fleet import Fleet
+from rftbill.local.simulation.trainer import Event
+from rftbill.settings import Settings
+
+_TICK_MS = 100
+_EVENTS_PER_TICK = 5000  # so that a fleet that is far behind still hears alerts and signals
+_TOPIC_OF = {
+    kind: model.topic for model in get_args(events.Event) for kind in get_args(model.__annotations__["type"])
+}
+
+
+async def run_live(settings: Settings, fleet: Fleet, pace: float, stop: asyncio.Event) -> int:
+    """Run until the fleet is done or `stop` is set, and return how many events were sent.
+
+    The fleet's clock runs at `pace` times real time until it reaches the present, then keeps to it.
+    """
+    topics = Topics(settings.topic_prefix)
+    async with clients.producer(settings) as producer, clients.consumer(settings) as consumer:
+        await _listen_from_now(consumer, (topics.budget_alerts, topics.jobs))
+        reporter = _Reporter(producer, topics)
+        start_ms, started = fleet.now_ms, time.monotonic()
+        clock_ms = start_ms
+        while not (fleet.finished or stop.is_set()):
+            clock_ms = int(min(start_ms + (time.monotonic() - started) * 1000 * pace, time.time() * 1000))
+            due = list(itertools.islice(fleet.until(clock_ms), _EVENTS_PER_TICK))
+            await reporter.send(due)
+            fetched = await consumer.getmany(timeout_ms=_TICK_MS if len(due) < _EVENTS_PER_TICK else 0)
+            for record in itertools.chain.from_iterable(fetched.values()):
+                if record.topic == topics.jobs:
+                    _hear_raise(fleet, record.value or b"", clock_ms)
+                elif (alert := json.loads(record.value))["level"] == "pause":
+                    fleet.pause_at_budget(alert["job_id"], Decimal(alert["budget_usd"]))
+        await reporter.fail_unfinished(fleet.now_ms + 1)
+    return reporter.sent
+
+
+async def _listen_from_now(consumer: AIOKafkaConsumer, topics: Iterable[str]) -> None:
+    if missing := set(topics) - await consumer.topics():
+        raise RftbillError(f"Kafka has no topic {min(missing)}: run `rftbill setup`")
+    # Only a subscription makes the consumer remember a topic's partitions.
+    consumer.subscribe(topics)
+    await consumer.seek_to_end()
+
+
+def _hear_raise(fleet: Fleet, record: bytes, clock_ms: int) -> None:
+    try:
+        event = events.parse_event(record)
+    except events.Refused:
+        return  # the worker files it as a dead letter
+    if isinstance(event, events.BudgetRaised):
+        fleet.raise_budget(event.job_id, event.budget_usd, clock_ms)
+
+
+class _Reporter:
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics) -> None:
+        self.sent = 0
+        self._producer, self._topics = producer, topics
+        self._attempts: dict[str, int] = {}  # the newest reported, for each job that has not ended
+
+    async def send(self, due: list[Event]) -> None:
+        deliveries = []
+        for event in due:
+            kind, job_id = event["type"], event["job_id"]
+            if kind in ("job_created", "attempt_started"):
+                self._attempts[job_id] = event.get("attempt", 0)
+            elif kind in ("job_succeeded", "job_cancelled", "job_failed"):
+                del self._attempts[job_id]
+            topic = self._topics.named(_TOPIC_OF[kind])
+            deliveries.append(await self._producer.send(topic, json.dumps(event).encode(), job_id.encode()))
+        await asyncio.gather(*deliveries)
+        self.sent += len(due)
+
+    async def fail_unfinished(self, at_ms: int) -> None:
+        """As an operator's kill would, so that no job is left silent for ever."""
+        failure: dict[str, Any] = {
+            "type": "job_failed",
+            "at": at_ms / 1000,
+            "reason": "the simulation stopped",
+        }
+        await self.send([failure | {"job_id": job_id, "attempt": n} for job_id, n in self._attempts.items()])

@@ -1,0 +1,133 @@
+"""The training loop of a simulated job: it does the work, reports it, and knows what its weights hold."""
+
+from collections import Counter, deque
+from random import Random
+from typing import Any, NamedTuple
+
+from rftbill.local.simulation.account import TIME, Work
+from rftbill.local.simulation.recipe import Recipe
+
+Event = dict[str, Any]
+_HEARTBEAT_MS = 60_000
+_CHECKPOINTS_KEPT = 4
+
+
+class _Checkpoint(NamedTuple):
+    attempt: int  # 0 is the base model
+    step: int
+    weights: Work
+
+
+class Trainer:
+    def __init__(self, job_id: str, recipe: Recipe, random: Random, now_ms: int) -> None:
+        self.job_id, self.recipe, self.random, self.now_ms = job_id, recipe, random, now_ms
+        self.outbox: list[tuple[int, Event]] = []
+        self.attempt = 0
+        self.step = -1  # the last one that the weights hold
+        self.weights: Work = Counter()  # all the work that the model now in memory has learnt from
+        self.checkpoints = deque([_Checkpoint(0, -1, Counter())], maxlen=_CHECKPOINTS_KEPT)
+        self.worked: Work = Counter()  # everything, whatever became of it
+        self.free_ms: Counter[tuple[int, str]] = Counter()  # by attempt and phase
+
+    def report(self, kind: str, after_ms: int = 0, /, **fields: Any) -> None:
+        at_ms = self.now_ms + after_ms
+        self.outbox.append((at_ms, {"type": kind, "job_id": self.job_id, "at": at_ms / 1000, **fields}))
+
+    def spend(self, phase: str, least_s: int, most_s: int, *, scheduler: bool = False) -> None:
+        """Pass some time in a free phase."""
+        attempt, worker_id = (0, "scheduler") if scheduler else (self.attempt, "w0")
+        ms = self.random.randint(least_s * 1000, most_s * 1000)
+        fields = {"attempt": attempt, "worker_id": worker_id, "phase": phase}
+        for elapsed in (*range(_HEARTBEAT_MS, ms, _HEARTBEAT_MS), ms):
+            self.report(
+                "heartbeat", elapsed, **fields, seconds=(self.free_ms[attempt, phase] + elapsed) / 1000
+            )
+        self.free_ms[attempt, phase] += ms
+        self.now_ms += ms
+
+    def start_attempt(self) -> None:
+        self.forget_unsaved()
+        self.attempt += 1
+        saved = self.checkpoints[-1]
+        restores = {"attempt": saved.attempt, "step": saved.step} if saved.attempt else None
+        self.report("attempt_started", attempt=self.attempt, restores=restores)
+        self.spend("downloading", 20, 120)
+        self.spend("rendering", 5, 40)
+
+    def train(self) -> None:
+        """Run the next step to its commit."""
+        phases = self.recipe.phases(self.step + 1, self.random)
+        work = self._run(phases, sum(ms for _, ms, _ in phases))
+        self.step += 1
+        self.weights.update(work)
+        seconds, by_phase = work[TIME] / 1000, {name: ms / 1000 for name, ms, _ in phases}
+        self.report("step_committed", attempt=self.attempt, step=self.step, seconds=seconds, phases=by_phase)
+
+    def train_partly(self) -> Work:
+        """Stop somewhere inside the next step, which leaves the weights as they were."""
+        phases = self.recipe.phases(self.step + 1, self.random)
+        return self._run(phases, self.random.randint(1000, sum(ms for _, ms, _ in phases) - 1))
+
+    def save_checkpoint(self) -> None:
+        if self.step > self.checkpoints[-1].step:
+            self.spend("checkpointing", 5, 30)
+            self.checkpoints.append(_Checkpoint(self.attempt, self.step, self.weights.copy()))
+            self.report("checkpoint_saved", attempt=self.attempt, step=self.step)
+
+    def forget_unsaved(self) -> None:
+        self.step, self.weights = self.checkpoints[-1].step, self.checkpoints[-1].weights.copy()
+
+    def discard_checkpoints(self) -> None:
+        """The newest checkpoints prove bad. The oldest one kept is always good."""
+        for _ in range(min(self.random.randint(1, 2), len(self.checkpoints) - 1)):
+            self.checkpoints.pop()
+
+    def _run(self, phases: list[tuple[str, int, int]], ms: int) -> Work:
+        work: Work = Counter({TIME: ms})
+        begin, step = 0, self.step + 1
+        for phase, phase_ms, graded in phases:
+            end = min(begin + phase_ms, ms)
+            beats = list(range(begin // _HEARTBEAT_MS * _HEARTBEAT_MS + _HEARTBEAT_MS, end, _HEARTBEAT_MS))
+            for elapsed in [*beats, end] if end == ms else beats:
+                self.beat(phase, elapsed, elapsed)
+            if graded:
+                self._grade(step, phase, max(graded * (end - begin) // phase_ms, 1), end, work)
+            if (begin := end) == ms:
+                break
+        self.now_ms += ms
+        self.worked.update(work)
+        return work
+
+    def beat(self, phase: str, after_ms: int, elapsed_ms: int) -> None:
+        # Most events are these, so they are spelt out rather than passed through `report`.
+        at_ms = self.now_ms + after_ms
+        for worker in range(self.recipe.workers):
+            heartbeat = {
+                "type": "heartbeat",
+                "job_id": self.job_id,
+                "at": at_ms / 1000,
+                "attempt": self.attempt,
+                "worker_id": f"w{worker}",
+                "phase": phase,
+                "step": self.step + 1,
+                "seconds": (elapsed_ms - 40 * worker) / 1000,  # each joins the step a little later
+            }
+            self.outbox.append((at_ms, heartbeat))
+
+    def _grade(self, step: int, phase: str, samples: int, after_ms: int, work: Work) -> None:
+        draw = self.random.random
+        for grader, model in self.recipe.graders.items():
+            read, written = int(samples * (900 + 1800 * draw())), int(samples * (100 + 500 * draw()))
+            cached = int(read * 0.6 * draw())
+            reasoning = int(written * 0.8 * draw()) if model.startswith("o") else 0
+            work.update({(model, 0): read - cached, (model, 1): cached, (model, 2): written})
+            inward, outward = ("input", "output") if self.recipe.responses_form else ("prompt", "completion")
+            usage = {
+                f"{inward}_tokens": read,
+                f"{outward}_tokens": written,
+                "total_tokens": read + written,
+                f"{inward}_tokens_details": {"cached_tokens": cached},
+                f"{outward}_tokens_details": {"reasoning_tokens": reasoning},
+            }
+            fields = {"usage_id": f"{phase}-{grader}", "grader": grader, "model": model, "usage": usage}
+            self.report("grader_usage", after_ms, attempt=self.attempt, step=step, **fields)
