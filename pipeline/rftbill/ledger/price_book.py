@@ -20,7 +20,7 @@ Kind = Literal["training", "grader"]
 MAX_BOOK_BYTES = 900 * 1024  # a book is one Kafka record
 
 
-def _plain(price: Decimal) -> Decimal:
+def plain_price(price: Decimal) -> Decimal:
     """One spelling for each price, with at least two decimals, so that 100 and 100.0 are the same line."""
     cents = price.quantize(Decimal("0.01"))
     return abs(cents if cents == price else price.normalize())
@@ -43,7 +43,7 @@ def _moment(value: object) -> datetime:
     return moment
 
 
-_Price = Annotated[Decimal, Field(ge=0, lt=10**9, decimal_places=9), AfterValidator(_plain)]
+_Price = Annotated[Decimal, Field(ge=0, lt=10**9, decimal_places=9), AfterValidator(plain_price)]
 _Moment = Annotated[
     datetime, BeforeValidator(_moment), Field(ge=to_datetime(0), lt=datetime(9999, 1, 1, tzinfo=UTC))
 ]
@@ -78,7 +78,7 @@ class _GraderRate(_Rate):
 
 class _Book(_Table):
     currency: Annotated[str, Field(pattern=r"^[A-Za-z]{3}$"), AfterValidator(str.upper)] = "USD"
-    default_budget_usd: Annotated[Dollars, AfterValidator(_plain)] | None = None
+    default_budget_usd: Annotated[Dollars, AfterValidator(plain_price)] | None = None
     terms: Terms = Terms()
     training: list[_TrainingRate] = []
     grader: list[_GraderRate] = []
