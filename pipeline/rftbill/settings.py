@@ -56,6 +56,7 @@ class Settings:
     replication_factor: int = _setting(1, "a whole number above 0", _POSITIVE)
     retention_days: int = _setting(30, "a whole number above 0", _POSITIVE)
 
+    parties: str = _setting("", "the path of a TOML file")
     settle_seconds: float = _setting(5.0, "a number of seconds", _NUMBER)
     session_timeout_seconds: float = _setting(15.0, "a number of seconds", _NUMBER)
     retire_seconds: float = _setting(60.0, "a number of seconds", _NUMBER)

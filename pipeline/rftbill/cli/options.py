@@ -18,6 +18,7 @@ _FLAGS = {
     "partitions": ("N", "Partitions of each topic; fixed once set up"),
     "replication_factor": ("N", "Copies of each partition"),
     "retention_days": ("DAYS", "How long Kafka keeps events"),
+    "parties": ("FILE", "The seller's and customers' details, in TOML"),
     "metrics_port": ("PORT", "Where to serve metrics and health"),
 }
 _SERVERS = ("kafka", "clickhouse", "topic_prefix", "database")

@@ -1,0 +1,197 @@
+"""An organisation's invoice for a month: as frozen at the close, or a draft while the month is open."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import groupby
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from rftbill.errors import RftbillError
+from rftbill.finance import selection
+from rftbill.finance.parties import Parties
+from rftbill.finance.periods import parse_period, period_of
+from rftbill.ledger.charges import Reason
+from rftbill.ledger.price_book import plain_price
+from rftbill.ledger.tally import Item
+from rftbill.ledger.units import ZERO, half_up
+from rftbill.logs.close_log import JobNote, Party
+from rftbill.warehouse.client import Warehouse
+
+_CHARGE = "job_id, number, reason, at, note, lines, currency"
+_NOTE = ", ".join(JobNote.__struct_fields__)
+_ONE_INVOICE = "org_id = {org_id:String} AND period = {period:String}"
+
+
+class NoInvoice(RftbillError):
+    """The organisation has no charge on that month."""
+
+
+class InvoiceLine(Struct, frozen=True, kw_only=True):
+    job_id: str
+    charge_id: str
+    reason: Reason
+    at: datetime
+    prior_period: bool  # `at` is in a month that had been closed
+    item: Item
+    model: str  # empty for a credit
+    quantity: int  # seconds or tokens; 1 for a credit
+    hours: Decimal | None  # of training, to two decimals
+    unit_price: Decimal  # per hour, or per million tokens
+    amount: Decimal
+    note: str  # the reason that a person gave for a credit or a re-rating; never the fleet's text
+
+
+class InvoiceJob(Struct, frozen=True, kw_only=True):
+    job_id: str
+    project_id: str
+    charge_ids: list[str]
+    lines: list[InvoiceLine]  # none if all its work was lost
+    total: Decimal
+    # Work that was lost and not charged, less what earlier invoices showed. The amount takes in its tokens.
+    lost_seconds: Decimal
+    lost_amount: Decimal
+
+
+class InvoiceSummary(Struct, frozen=True, kw_only=True):
+    invoice_id: str | None  # None for a draft, as is `issued_on`
+    org_id: str
+    period: str
+    status: Literal["draft", "issued"]
+    kind: Literal["invoice", "credit_note"]
+    issued_on: date | None
+    currency: str
+    total: Decimal
+
+
+class Invoice(InvoiceSummary, frozen=True, kw_only=True):
+    seller: Party
+    customer: Party
+    jobs: list[InvoiceJob]  # by id
+
+    @property
+    def lines(self) -> list[InvoiceLine]:
+        return [line for job in self.jobs for line in job.lines]
+
+
+def hours(seconds: int | Decimal) -> Decimal:
+    """To two decimals; a half goes away from zero, so that a refund mirrors its charge."""
+    hundredths = half_up(abs(int(seconds * 1000)), 36_000)
+    return Decimal(-hundredths if seconds < 0 else hundredths).scaleb(-2)
+
+
+def load_invoice(warehouse: Warehouse, org_id: str, period: str, parties: Parties) -> Invoice:
+    """`parties` serves a draft only: an issued invoice has its own. Raises `NoInvoice`."""
+    period, latest = parse_period(period), selection.latest_close(warehouse)
+    if latest and period <= latest.period:
+        if invoice := next(issued_invoices(warehouse, period, org_id), None):
+            return invoice
+        raise NoInvoice(f"{period} is closed, and {org_id} has no invoice for it")
+
+    charges = (
+        f"org_id = {{org_id:String}} AND NOT {selection.covered(latest)}"
+        f" AND {selection.open_period(latest)} = {{period:String}}"
+    )
+    sql = f"SELECT {_CHARGE} FROM store_charges FINAL WHERE {charges} ORDER BY job_id, number"
+    if not (rows := list(warehouse.stream(sql, org_id=org_id, period=period))):
+        raise NoInvoice(f"{org_id} has no charges in {period}")
+    notes = selection.job_notes(warehouse, charges, period, org_id=org_id)
+    jobs = _jobs(period, rows, (note for _, note in notes))
+    draft = {"currency": rows[0][-1], "total": sum((job.total for job in jobs), ZERO)}
+    return Invoice(
+        **_heading(draft | {"org_id": org_id, "period": period}),
+        seller=parties.seller,
+        customer=parties.customer(org_id),
+        jobs=jobs,
+    )
+
+
+def issued_invoices(warehouse: Warehouse, period: str, org_id: str | None = None) -> Iterator[Invoice]:
+    """A closed month's invoices by number, one in memory at a time; or only one organisation's."""
+    whose = "period = {period:String}" if org_id is None else _ONE_INVOICE
+    for row in warehouse.query(
+        f"SELECT * FROM store_invoices FINAL WHERE {whose} AND period IN (SELECT period FROM store_closes)"
+        " ORDER BY number",
+        period=period,
+        org_id=org_id or "",
+    ):
+        key = {"org_id": row["org_id"], "period": period}
+        sql = f"SELECT {_NOTE} FROM store_invoice_jobs FINAL WHERE {_ONE_INVOICE}"
+        notes = [JobNote(*note) for note in warehouse.stream(sql, **key)]
+        sql = (
+            f"SELECT {_CHARGE} FROM store_invoice_charges FINAL WHERE {_ONE_INVOICE} ORDER BY job_id, number"
+        )
+        yield Invoice(
+            **_heading(row),
+            seller=Party(**row["seller"]),
+            customer=Party(**row["customer"]),
+            jobs=_jobs(period, warehouse.stream(sql, **key), notes),
+        )
+
+
+def list_invoices(warehouse: Warehouse, org_id: str) -> list[InvoiceSummary]:
+    """Newest first: a draft for each open month that has charges, then the issued ones."""
+    latest = selection.latest_close(warehouse)
+    drafts = warehouse.query(
+        f"SELECT org_id, {selection.open_period(latest)} AS period, currency, sum(total) AS total"
+        f" FROM store_charges FINAL WHERE org_id = {{org_id:String}} AND NOT {selection.covered(latest)}"
+        " GROUP BY org_id, period, currency ORDER BY period DESC",
+        org_id=org_id,
+    )
+    issued = warehouse.query(
+        "SELECT * FROM invoices WHERE org_id = {org_id:String} AND period <= {latest:String}"
+        " ORDER BY period DESC",
+        org_id=org_id,
+        latest=latest.period if latest else "",
+    )
+    return [InvoiceSummary(**_heading(row)) for row in drafts + issued]
+
+
+def _heading(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: row.get(name) for name in InvoiceSummary.__struct_fields__},
+        "status": "issued" if "invoice_id" in row else "draft",
+        "kind": "credit_note" if row["total"] < 0 else "invoice",
+    }
+
+
+def _jobs(period: str, charges: Iterable[Sequence[Any]], notes: Iterable[JobNote]) -> list[InvoiceJob]:
+    noted = {note.job_id: note for note in notes}
+    jobs = []
+    for job_id, own in groupby(charges, key=lambda charge: charge[0]):
+        charge_ids: list[str] = []
+        lines: list[InvoiceLine] = []
+        for _, number, reason, at, why, items, _ in own:
+            charge_ids.append(f"{job_id}/{number}")
+            at, prior_period = at.astimezone(UTC), period_of(at) < period
+            lines += (
+                InvoiceLine(
+                    job_id=job_id,
+                    charge_id=charge_ids[-1],
+                    reason=reason,
+                    at=at,
+                    prior_period=prior_period,
+                    item=line["item"],
+                    model=line["model"],
+                    quantity=line["quantity"],
+                    hours=hours(line["quantity"]) if line["item"] == "training" else None,
+                    unit_price=plain_price(line["unit_price"]).copy_sign(line["unit_price"]),
+                    amount=line["amount"],
+                    note=why,
+                )
+                for line in items
+            )
+        note = noted.get(job_id) or JobNote(job_id, "", Decimal("0.000"), ZERO)
+        jobs.append(
+            InvoiceJob(
+                job_id=job_id,
+                project_id=note.project_id,
+                charge_ids=charge_ids,
+                lines=lines,
+                total=sum((line.amount for line in lines), ZERO),
+                lost_seconds=note.lost_seconds,
+                lost_amount=note.lost_amount,
+            )
+        )
+    return jobs

@@ -1,0 +1,31 @@
+"""A period is a UTC month, written YYYY-MM, so that periods sort as text."""
+
+import re
+from datetime import UTC, datetime
+
+from rftbill.errors import RftbillError
+
+
+def parse_period(text: str) -> str:
+    found = re.fullmatch(r"(20[0-9]{2})[-/](0?[1-9]|1[0-2])", text.strip())
+    if not found:
+        raise RftbillError(f"{text[:40]!r} is not a month: write it as YYYY-MM, such as 2026-09")
+    return f"{found[1]}-{found[2]:0>2}"
+
+
+def period_of(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m}"
+
+
+def period_start(period: str) -> datetime:
+    return datetime(int(period[:4]), int(period[5:]), 1, tzinfo=UTC)
+
+
+def period_end(period: str) -> datetime:
+    """The first moment after it."""
+    years, month = divmod(int(period[5:]), 12)
+    return datetime(int(period[:4]) + years, month + 1, 1, tzinfo=UTC)
+
+
+def next_period(period: str) -> str:
+    return period_of(period_end(period))

@@ -1,0 +1,81 @@
+"""Which charges go on which month's invoices, as conditions on `store_charges`.
+
+A close *covers* each charge that is dated before its month's end and lies below its cut-off. Both only
+grow from one close to the next, so a month's charges are those that its close covers and the one before
+does not, and each charge is on exactly one invoice. Only numbers and dates enter this SQL.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rftbill.finance.periods import next_period, period_end
+from rftbill.logs.close_log import Cutoff, JobNote
+from rftbill.warehouse.client import Warehouse
+
+
+class Closed(NamedTuple):
+    """How far a close reaches."""
+
+    period: str
+    cutoff: Cutoff
+
+
+def latest_close(warehouse: Warehouse) -> Closed | None:
+    rows = warehouse.query(
+        "SELECT period, log_epoch, log_offsets FROM store_closes ORDER BY period DESC LIMIT 1"
+    )
+    return Closed(rows[0]["period"], Cutoff(rows[0]["log_epoch"], rows[0]["log_offsets"])) if rows else None
+
+
+def dated_before(moment: datetime) -> str:
+    return f"at < toDateTime64('{moment:%F %T}', 3, 'UTC')"
+
+
+def below(cutoff: Cutoff) -> str:
+    offsets = ", ".join(f"{offset:d}" for offset in cutoff.offsets)
+    return f"((log_epoch, log_offset) < ({cutoff.epoch:d}, [{offsets}][log_partition + 1]))"
+
+
+def covered(closed: Closed | None) -> str:
+    return f"({dated_before(period_end(closed.period))} AND {below(closed.cutoff)})" if closed else "0"
+
+
+def invoiced_by(closed: Closed, previous: Closed | None) -> str:
+    return f"({covered(closed)} AND NOT {covered(previous)})"
+
+
+def open_period(latest: Closed | None) -> str:
+    """The month that a charge which is not yet invoiced will go on: its own, or else the next open one."""
+    own = "formatDateTime(at, '%Y-%m')"
+    return f"greatest({own}, '{next_period(latest.period)}')" if latest else own
+
+
+# The lost work of steps that began by the month's end, less what earlier invoices showed.
+_JOB_NOTES = """
+WITH charged AS (SELECT DISTINCT org_id, job_id FROM store_charges WHERE {charges})
+SELECT charged.org_id, charged.job_id, project_id,
+    greatest(arraySum(loss -> loss.3, losses) - shown_seconds, 0),
+    greatest(arraySum(loss -> loss.4, losses) - shown_amount, 0)
+FROM charged
+LEFT JOIN (
+    SELECT job_id, argMax(project_id, version) AS project_id,
+        arrayFilter(loss -> loss.2 <= {{period:String}}, argMax(losses, version)) AS losses
+    FROM store_jobs PREWHERE job_id IN (SELECT job_id FROM charged) GROUP BY job_id
+) AS now ON now.job_id = charged.job_id
+LEFT JOIN (
+    SELECT job_id, sum(lost_seconds) AS shown_seconds, sum(lost_amount) AS shown_amount
+    FROM store_invoice_jobs FINAL
+    WHERE (org_id, job_id) IN (SELECT org_id, job_id FROM charged) AND period < {{period:String}}
+    GROUP BY job_id
+) AS earlier ON earlier.job_id = charged.job_id
+ORDER BY charged.org_id, charged.job_id
+"""
+
+
+def job_notes(
+    warehouse: Warehouse, charges: str, period: str, **parameters: Any
+) -> Iterator[tuple[str, JobNote]]:
+    """As they stand now, with their organisations, for the jobs of the charges that meet a condition."""
+    for org_id, *note in warehouse.stream(_JOB_NOTES.format(charges=charges), period=period, **parameters):
+        yield org_id, JobNote(*note)
