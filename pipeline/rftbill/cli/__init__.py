@@ -16,6 +16,7 @@ _COMMANDS = {
     "wait": "pipeline:wait",
     "sql": "pipeline:sql",
     "up": "up:up",
+    "explain": "documents:explain",
     "simulate": "simulate:simulate",
 }
 

@@ -1,0 +1,133 @@
+"""An explanation's fields. Their JSON form is public: add to it, and rename nothing."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct, json
+
+from rftbill.ledger.charges import Reason
+from rftbill.ledger.job import EndReason
+from rftbill.ledger.policy import Fate
+from rftbill.ledger.tally import Item
+from rftbill.ledger.usage import Status
+
+# Why a run of steps met its fate. `wording.CAUSES` has a sentence for each.
+Cause = Literal[
+    "completed",
+    "checkpointed",
+    "restored",
+    "abandoned",
+    "unsaved",
+    "undecided",
+    "crash",
+    "failure",
+    "silence",
+    "rollback",
+    "repeated",
+    "after_ending",
+]
+
+
+class GraderTokens(Struct):
+    model: str
+    fate: Fate
+    input_tokens: int = 0  # less the cached ones
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Run(Struct, kw_only=True):
+    """The steps of one attempt that met one fate for one cause."""
+
+    fate: Fate
+    cause: Cause
+    why: str
+    first_step: int
+    last_step: int
+    steps: int
+    began_at: datetime
+    ended_at: datetime
+    seconds: Decimal
+    # Reported on top of `seconds`, and excluded:
+    cut_by_wall_clock_seconds: Decimal
+    cut_by_ending_seconds: Decimal
+    tokens: list[GraderTokens]
+
+
+class Checkpoint(Struct):
+    step: int
+    at: datetime
+
+
+class Restores(Struct):
+    attempt: int
+    step: int
+
+
+class Attempt(Struct, kw_only=True):
+    """Attempt 0 is the time before the first."""
+
+    attempt: int
+    started_at: datetime | None
+    restores: Restores | None
+    ending: Literal["crash", "silence", "paused"] | EndReason | None
+    ended_at: datetime | None
+    runs: list[Run]
+    checkpoints: list[Checkpoint]
+    free_seconds: dict[str, Decimal]  # by phase
+
+
+class Arithmetic(Struct, kw_only=True):
+    """A line of a charge: what the job owed in all at this price, less what earlier charges had billed."""
+
+    item: Item
+    model: str
+    unit_price: Decimal
+    owed_quantity: int
+    owed_amount: Decimal
+    earlier_quantity: int
+    earlier_amount: Decimal
+    quantity: int
+    amount: Decimal
+
+
+class ExplainedCharge(Struct, kw_only=True):
+    charge_id: str
+    reason: Reason
+    why: str
+    at: datetime
+    total: Decimal
+    price_book: str
+    note: str  # the reason that a person gave for a credit or a re-rating
+    lines: list[Arithmetic]
+
+
+class Notice(Struct):
+    code: str
+    text: str
+
+
+class Explanation(Struct, kw_only=True):
+    version: int = 1
+    job_id: str
+    org_id: str
+    project_id: str
+    model: str
+    status: Status
+    created_at: datetime | None
+    last_seen_at: datetime
+    currency: str
+    total: Decimal  # of all charges, credits included
+    seconds: dict[str, Decimal]  # by fate, and "free"
+    tokens: list[GraderTokens]
+    lost_amount: Decimal  # what the lost time and tokens would have cost
+    hold: str | None
+    notices: list[Notice]
+    attempts: list[Attempt]
+    charges: list[ExplainedCharge]
+
+
+def as_json(explanation: Explanation) -> bytes:
+    """Money and seconds are decimal strings, and times are RFC 3339 in UTC."""
+    return json.format(json.encode(explanation)) + b"\n"

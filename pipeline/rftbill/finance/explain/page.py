@@ -1,0 +1,13 @@
+"""An explanation as one HTML page."""
+
+from markupsafe import Markup
+
+from rftbill.finance.documents.pages import fill
+from rftbill.finance.explain import wording
+from rftbill.finance.explain.explanation import Explanation
+from rftbill.finance.explain.timeline import COLOURS, timeline_fragment
+
+
+def as_html(explanation: Explanation) -> str:
+    timeline: Markup = timeline_fragment(explanation)
+    return fill("explanation.html", job=explanation, wording=wording, timeline=timeline, colours=COLOURS)

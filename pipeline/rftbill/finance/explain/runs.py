@@ -1,0 +1,92 @@
+"""Gathers the ledger's verdicts on an attempt's steps into runs, and names the rule behind each."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from rftbill.finance.explain.explanation import Cause, GraderTokens, Run
+from rftbill.finance.explain.wording import CAUSES
+from rftbill.ledger import policy
+from rftbill.ledger.job import Job
+from rftbill.ledger.policy import Fate, Outlook, Rules, Verdict
+from rftbill.ledger.price_book import PriceBook
+from rftbill.ledger.units import NEVER, to_datetime, to_seconds
+from rftbill.ledger.usage import loss_cause
+
+_Judged = tuple[Verdict, dict[str, list[int]]]  # a step, and its tokens by model
+
+
+def runs_of(job: Job, number: int, view: Outlook, book: PriceBook, *, tokens_wait: bool) -> list[Run]:
+    """One run for each fate and cause, so a long attempt has no more of them than a short one.
+
+    With `tokens_wait`, the tokens of billed steps are not charged before the job ends.
+    """
+    rules = policy.rules(job, number, view, book.terms)
+    lost_to = cast(Cause, loss_cause(job, number, book))
+    is_newest = number == max(view.captured)
+    groups: dict[tuple[Fate, Cause], list[_Judged]] = {}
+    for verdict, tokens in _judge(job, number, rules):
+        cause = lost_to if verdict.fate == "lost" else _cause(verdict, rules, is_newest)
+        groups.setdefault((verdict.fate, cause), []).append((verdict, tokens))
+    return [
+        _run(fate, cause, steps, "captured" if tokens_wait and fate == "billed" else fate)
+        for (fate, cause), steps in groups.items()
+    ]
+
+
+def _judge(job: Job, number: int, rules: Rules) -> Iterator[_Judged]:
+    running_ms = 0
+    for _, chunk in job.chunks_of(number):
+        tokens = chunk.tokens()
+        for verdict in policy.verdicts(chunk, rules, running_ms):
+            running_ms += verdict.clock_ms
+            yield verdict, tokens.get(verdict.number, {})
+
+
+def _cause(verdict: Verdict, rules: Rules, is_newest: bool) -> Cause:
+    """Reads off the claim that kept the step, or the rule that excluded it."""
+    if verdict.fate == "excluded":
+        return "repeated" if verdict.number <= rules.restored_step else "after_ending"
+    if verdict.fate == "pending":
+        return "unsaved" if is_newest else "undecided"
+    if verdict.number <= rules.captured.through:
+        return "checkpointed" if is_newest else "restored"
+    if rules.captured.counts(verdict.number, verdict.began, verdict.clock_ms) is None:
+        return "undecided"
+    return "completed" if is_newest else "abandoned"
+
+
+def _run(fate: Fate, cause: Cause, steps: list[_Judged], token_fate: Fate) -> Run:
+    verdicts = [verdict for verdict, _ in steps]
+    reported_ms = sum(verdict.reported_ms for verdict in verdicts)
+    clock_ms = sum(verdict.clock_ms for verdict in verdicts)
+    counted_ms = sum(verdict.counted_ms for verdict in verdicts)
+    if fate == "excluded":
+        clock_ms = counted_ms = reported_ms
+    by_model: dict[str, GraderTokens] = {}
+    for _, tokens in steps:
+        for model, (read, cached, written) in tokens.items():
+            sums = by_model.setdefault(model, GraderTokens(model, token_fate))
+            sums.input_tokens += read
+            sums.cached_input_tokens += cached
+            sums.output_tokens += written
+    return Run(
+        fate=fate,
+        cause=cause,
+        why=CAUSES[cause],
+        first_step=verdicts[0].number,
+        last_step=verdicts[-1].number,
+        steps=len(verdicts),
+        began_at=to_datetime(min(verdict.began for verdict in verdicts)),
+        ended_at=to_datetime(max(map(_ended, verdicts))),
+        seconds=to_seconds(counted_ms),
+        cut_by_wall_clock_seconds=to_seconds(reported_ms - clock_ms),
+        cut_by_ending_seconds=to_seconds(clock_ms - counted_ms),
+        tokens=[by_model[model] for model in sorted(by_model)],
+    )
+
+
+def _ended(verdict: Verdict) -> int:
+    if verdict.fate != "excluded" and verdict.counted_ms < verdict.clock_ms:
+        return verdict.began + verdict.counted_ms
+    step = verdict.step
+    return max(verdict.began, step.heartbeat_at) if step.commit_at == NEVER else step.commit_at

@@ -1,0 +1,84 @@
+"""An explanation as plain text, narrow enough to paste into a reply."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rftbill.finance.documents.figures import duration, moment, money
+from rftbill.finance.explain import wording
+from rftbill.finance.explain.explanation import Attempt, ExplainedCharge, Explanation
+
+_WIDTH = 100
+_FATE_WIDTH = 10
+
+
+def as_text(explanation: Explanation) -> str:
+    sections = [
+        _heading(explanation),
+        _totals(explanation),
+        *map(_attempt, explanation.attempts),
+        *(_charge(charge, explanation.currency) for charge in explanation.charges),
+        _wrapped(wording.ROUNDING),
+    ]
+    return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
+
+
+def _wrapped(text: str, indent: int = 0, label: str = "") -> Iterator[str]:
+    # A person's note must not drive the terminal.
+    text = "".join(character if character.isprintable() else " " for character in text)
+    first = " " * indent + (label and label.ljust(_FATE_WIDTH))
+    yield from textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _heading(explanation: Explanation) -> Iterator[str]:
+    total = money(explanation.total, explanation.currency)
+    yield f"Job {explanation.job_id}: {explanation.status}, {total} charged"
+    created = f"created {moment(explanation.created_at)}" if explanation.created_at else ""
+    details = explanation.org_id, explanation.project_id, explanation.model, created
+    yield from _wrapped(", ".join(filter(None, details)))
+    for remark in wording.remarks(explanation):
+        yield from _wrapped(f"Note: {remark}")
+
+
+def _totals(explanation: Explanation) -> Iterator[str]:
+    spent = {fate: duration(elapsed) for fate in wording.FATES if (elapsed := explanation.seconds[fate])}
+    if spent:
+        yield "Time"
+    width = max(map(len, spent.values()), default=0)
+    for fate, figure in spent.items():
+        yield f"  {fate:{_FATE_WIDTH}}{figure:{width}}  {wording.FATES[fate]}"
+    if explanation.tokens:
+        yield "Grader tokens"
+    for tokens in explanation.tokens:
+        yield from _wrapped(f"{tokens.model}: {wording.token_counts(tokens)}", 2, tokens.fate)
+    yield from _wrapped(wording.lost_work(explanation))
+
+
+def _attempt(attempt: Attempt) -> Iterator[str]:
+    yield wording.title(attempt)
+    yield from _wrapped(wording.start(attempt), 2)
+    for run in attempt.runs:
+        yield from _wrapped(f"{wording.steps(run)}, {duration(run.seconds)}. {run.why}", 2, run.fate)
+        for detail in wording.run_details(run):
+            yield from _wrapped(detail, 2 + _FATE_WIDTH)
+    if attempt.free_seconds:
+        yield from _wrapped(wording.free_phases(attempt), 2, "free")
+    yield from _wrapped(wording.checkpoints(attempt), 2)
+    yield from _wrapped(wording.ending(attempt), 2)
+
+
+def _charge(charge: ExplainedCharge, currency: str) -> Iterator[str]:
+    yield f"Charge {charge.charge_id}, {moment(charge.at)}: {money(charge.total, currency)}"
+    yield from _wrapped(charge.why, 2)
+    if charge.note:
+        yield from _wrapped(f"Reason: {charge.note}", 2)
+    for line in charge.lines:
+        if working := " ".join(wording.arithmetic(line, currency)):
+            yield f"  {wording.line_name(line)}: {wording.quantity(line, line.quantity)}"
+            yield from _wrapped(working, 4)

@@ -1,0 +1,177 @@
+"""Every sentence of an explanation, so that its text and its page say the same."""
+
+from collections.abc import Iterator
+
+from rftbill.finance.documents.figures import ITEM_NAMES, counted, duration, moment, money, seconds
+from rftbill.finance.explain.explanation import Arithmetic, Attempt, Cause, Explanation, GraderTokens, Run
+from rftbill.ledger.charges import Charge
+
+_CHECKPOINTS_NAMED = 8
+
+FATES = {
+    "billed": "training that was kept, and has been charged",
+    "captured": "training that was kept, and is not charged yet",
+    "pending": "training that a crash would lose; not charged yet",
+    "lost": "training that was thrown away; not charged",
+    "free": "time outside training; not charged",
+    "excluded": "reported, but repeated or beyond the clock; not charged",
+}
+CAUSES: dict[Cause, str] = {
+    "completed": "Trained before the attempt stopped.",
+    "checkpointed": "Saved by a checkpoint.",
+    "restored": "Saved by a checkpoint that the job went on from.",
+    "abandoned": "In flight when you paused the job.",
+    "unsaved": "No checkpoint holds this work yet. If a crash loses it, it is free.",
+    "undecided": "Whether this work was kept is not known until an attempt's start is reported.",
+    "crash": "Thrown away after the crash, so free.",
+    "failure": "Not saved when the job failed, so free.",
+    "silence": "Not saved, and the attempt had gone silent before you cancelled, so free.",
+    "rollback": "Thrown away when the job went back to an earlier point, so free.",
+    "repeated": "Repeats work that the restored checkpoint already held.",
+    "after_ending": "Began after the job was stopped.",
+}
+FREE_PHASES = {
+    "dataset_validation": "dataset validation",
+    "safety_checks": "safety checks",
+    "queued": "queueing",
+    "downloading": "downloads",
+    "rendering": "dataset rendering",
+    "checkpointing": "saving checkpoints",
+    "safety_evaluation": "safety evaluation",
+}
+ENDINGS = {
+    "crash": "crashed",
+    "silence": "went silent, then cancelled",
+    "paused": "paused",
+    "failed": "failed",
+    "cancelled": "cancelled",
+    "succeeded": "succeeded",
+}
+NOTICES = {
+    "wall_clock_cut": "Some steps reported more time than had passed. The excess is not charged.",
+    "commit_gap": "The final report of some steps is missing. They count only as far as they were heard of.",
+    "missing_start": "The start of an attempt has not been reported, so some fates may change.",
+    "unpriced": "Some of the work has no price yet, and is not charged until it has.",
+    "tokens_at_job_end": "Grader tokens are charged when the job ends, not at a pause.",
+    "charge_due": "The job's latest pause or end has not been charged yet.",
+    "events_changed": "The events on record differ from those that the last charge was made from. "
+    "An adjustment makes up any difference.",
+}
+_REASONS = {
+    "paused": "You paused the job.",
+    "succeeded": "The job succeeded.",
+    "cancelled": "You cancelled the job.",
+    "failed": "The job failed. Only work that a checkpoint saved is charged.",
+    "adjustment": "A report that came late changed what was owed.",
+    "credit": "A credit that we gave.",
+}
+
+
+def charge_reason(charge: Charge, round_to_seconds: int) -> str:
+    rerated = charge.reason == "adjustment" and charge.request_id
+    why = "The job was priced again after a correction." if rerated else _REASONS[charge.reason]
+    if not charge.lines:
+        why += " Nothing new was owed."
+    elif any(line.quantity < 0 for line in charge.lines):
+        why += " A negative line refunds what was billed before and is no longer owed at that price."
+    if round_to_seconds != 1:
+        why += f" Time is rounded to the nearest {round_to_seconds:,} seconds."
+    return why
+
+
+def remarks(explanation: Explanation) -> list[str]:
+    held = [f"The next charge is on hold: {explanation.hold}."] if explanation.hold else []
+    return held + [notice.text for notice in explanation.notices]
+
+
+def title(attempt: Attempt) -> str:
+    return f"Attempt {attempt.attempt:,}" if attempt.attempt else "Before training"
+
+
+def start(attempt: Attempt) -> str:
+    if attempt.started_at is None:
+        return "Its start has not been reported." if attempt.attempt else ""
+    origin = "scratch"
+    if attempt.restores:
+        origin = f"attempt {attempt.restores.attempt:,}'s checkpoint at step {attempt.restores.step:,}"
+    return f"Started {moment(attempt.started_at)} from {origin}."
+
+
+def ending(attempt: Attempt) -> str:
+    if attempt.ending is None or attempt.ended_at is None:
+        return ""
+    return f"{ENDINGS[attempt.ending].capitalize()} {moment(attempt.ended_at)}."
+
+
+def checkpoints(attempt: Attempt) -> str:
+    if not (saved := attempt.checkpoints):
+        return ""
+    if len(saved) == 1:
+        return f"Checkpoint at step {saved[0].step:,}, saved {moment(saved[0].at)}."
+    which = f"Checkpoints at steps {', '.join(str(checkpoint.step) for checkpoint in saved)}"
+    if len(saved) > _CHECKPOINTS_NAMED:
+        which = f"{len(saved):,} checkpoints, from step {saved[0].step:,} to {saved[-1].step:,}"
+    return f"{which}; the last saved {moment(saved[-1].at)}."
+
+
+def free_phases(attempt: Attempt) -> str:
+    spent = (f"{FREE_PHASES[phase]} {seconds(elapsed)}" for phase, elapsed in attempt.free_seconds.items())
+    return ", ".join(spent).capitalize() + "."
+
+
+def steps(run: Run) -> str:
+    if run.steps == 1:
+        return f"Step {run.first_step:,}"
+    span = f"{run.first_step:,} to {run.last_step:,}"
+    return f"Steps {span}" if run.steps > run.last_step - run.first_step else f"{run.steps:,} of steps {span}"
+
+
+def run_details(run: Run) -> Iterator[str]:
+    if run.cut_by_wall_clock_seconds:
+        yield f"A further {seconds(run.cut_by_wall_clock_seconds)} is excluded: more than the clock allows."
+    if run.cut_by_ending_seconds:
+        yield f"A further {seconds(run.cut_by_ending_seconds)} is excluded: it came after the job was stopped."
+    for tokens in run.tokens:
+        yield f"{tokens.model}: {token_counts(tokens)}."
+
+
+def token_counts(tokens: GraderTokens) -> str:
+    return (
+        f"{tokens.input_tokens:,} input, {tokens.cached_input_tokens:,} cached "
+        f"and {tokens.output_tokens:,} output tokens"
+    )
+
+
+def line_name(line: Arithmetic) -> str:
+    return ", ".join(filter(None, (ITEM_NAMES[line.item], line.model)))
+
+
+def quantity(line: Arithmetic, count: int) -> str:
+    return duration(count) if line.item == "training" else counted(count, "token")
+
+
+def arithmetic(line: Arithmetic, currency: str) -> Iterator[str]:
+    if line.item == "credit":
+        return
+    price, owed = money(line.unit_price, currency), money(line.owed_amount, currency)
+    if line.item == "training":
+        product = f"{seconds(line.owed_quantity)} x {price} per hour / 3,600"
+    else:
+        product = f"{counted(line.owed_quantity, 'token')} x {price} per million"
+    if line.earlier_quantity or line.earlier_amount:
+        yield f"{product} = {owed} in all,"
+        yield f"less {money(line.earlier_amount, currency)} billed before = {money(line.amount, currency)}"
+    else:
+        yield f"{product} = {owed}"
+
+
+def lost_work(explanation: Explanation) -> str:
+    if not explanation.lost_amount:
+        return ""
+    return f"The lost work would have cost {money(explanation.lost_amount, explanation.currency)}."
+
+
+ROUNDING = (
+    "Times are UTC. Quantities are summed over the job's whole life and only then rounded, half up: time to "
+    "the second, amounts to the cent."
+)
