@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from rftbill.finance.periods import next_period, period_end
-from rftbill.logs.close_log import Cutoff, JobNote
+from rftbill.logs.close_log import Close, Cutoff, JobNote
 from rftbill.warehouse.client import Warehouse
 
 
@@ -19,6 +19,10 @@ class Closed(NamedTuple):
 
     period: str
     cutoff: Cutoff
+
+    @classmethod
+    def by(cls, close: Close) -> "Closed":
+        return cls(close.period, close.cutoff)
 
 
 def latest_close(warehouse: Warehouse) -> Closed | None:
