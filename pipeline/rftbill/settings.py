@@ -40,6 +40,8 @@ class Settings:
     kafka_ca: str = _setting("", "the path of a PEM file")
     kafka_cert: str = _setting("", "the path of a PEM file that holds a certificate and its key")
     topic_prefix: str = _setting("rft", "letters, digits, '.', '_' or '-'", r"[A-Za-z0-9][\w.-]{0,99}")
+    spool: str = _setting("~/.local/state/rftbill/spool", "the path of a folder")
+    spool_megabytes: int = _setting(1024, "a whole number above 0", _POSITIVE)
 
     clickhouse: str = _setting(
         "http://127.0.0.1:8123", "http[s]://USER:PASSWORD@HOST:PORT", r"https?://\S+", secret=True

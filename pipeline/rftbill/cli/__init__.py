@@ -13,6 +13,7 @@ _COMMANDS = {
     "setup": "pipeline:setup",
     "worker": "pipeline:worker",
     "send": "pipeline:send",
+    "send-spool": "send_spool:send_spool",
     "wait": "pipeline:wait",
     "sql": "pipeline:sql",
     "up": "up:up",

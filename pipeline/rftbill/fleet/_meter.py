@@ -1,0 +1,234 @@
+"""One worker's stopwatch for one attempt. Each millisecond goes to one place at most:
+
+- to the newest open free phase, or to nothing if that is a stall;
+- otherwise to the step, from the first step's start on. After a commit that is the next step, so the
+  time between two steps belongs to the second. After a step is abandoned it is none, until one begins.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakSet
+
+from rftbill.events import CORE_PHASES
+from rftbill.fleet._reporter import Reporter
+from rftbill.fleet._spool import Worth
+
+STALL = "stall"
+_LONGEST_MS = 30 * 86_400_000  # that an event may report
+
+
+class Clock:
+    """The wall clock, except that it never falls behind the monotonic one.
+
+    The ledger cuts an attempt's steps to the time between its events. Whole milliseconds from one
+    reading keep both a clock that is set back and rounding from ever causing that cut.
+    """
+
+    def __init__(self) -> None:
+        self._offset_ms = (time.time_ns() - time.monotonic_ns()) // 1_000_000
+
+    def read(self) -> tuple[int, float]:
+        """Monotonic milliseconds, and the same moment in Unix seconds."""
+        wall_ns, monotonic_ns = time.time_ns(), time.monotonic_ns()
+        self._offset_ms = max(self._offset_ms, (wall_ns - monotonic_ns) // 1_000_000)
+        now_ms = monotonic_ns // 1_000_000
+        return now_ms, (now_ms + self._offset_ms) / 1000
+
+
+class Meter:
+    def __init__(
+        self, reporter: Reporter, clock: Clock, job_id: str, attempt: int, stall_after_ms: int | None = None
+    ) -> None:
+        self.job_id = job_id
+        self.attempt = attempt
+        self.ended = False
+        self.highest_step = -1  # to have begun
+        self._reporter = reporter
+        self._clock = clock
+        self._stall_after_ms = stall_after_ms
+        self._lock = threading.RLock()  # re-entrant, since a signal handler may report
+        self._now_ms, self._at = clock.read()
+        self._progress_ms, self._progress_at = self._now_ms, self._at
+        self._free: list[str] = []  # open free phases and stalls, oldest first
+        self._free_ms: Counter[str] = Counter()
+        self._stalled = False
+        self._counting = False
+        self._step: object = None  # stands for the step in flight
+        self._committed = -1
+        self._step_ms = 0
+        self._core: list[str] = []
+        self._core_ms: Counter[str] = Counter()
+        self._phase = "rollout"  # what a heartbeat names
+
+    def _tick(self, *, progress: bool) -> None:
+        """Share out the time since the last tick."""
+        since_ms = self._now_ms
+        self._now_ms, self._at = self._clock.read()
+        until_ms = self._now_ms
+        if self._free:
+            self._free_ms[self._free[-1]] += until_ms - since_ms
+        elif self._counting:
+            if self._stall_after_ms is not None and until_ms > self._progress_ms + self._stall_after_ms:
+                until_ms, self._stalled = max(since_ms, self._progress_ms + self._stall_after_ms), True
+            self._step_ms += until_ms - since_ms
+            if self._core:
+                self._core_ms[self._core[-1]] += until_ms - since_ms
+        if progress:
+            self._progress_ms, self._progress_at, self._stalled = self._now_ms, self._at, False
+
+    def _report(self, worth: Worth, kind: str, elapsed_ms: int, **fields: object) -> None:
+        seconds = min(elapsed_ms, _LONGEST_MS) / 1000
+        self._reporter.report(
+            worth, kind, self.job_id, self._at, attempt=self.attempt, seconds=seconds, **fields
+        )
+
+    def _core_heartbeat(self, worth: Worth) -> None:
+        if self._step and not self._free and not self._stalled:
+            fields = {"worker_id": self._reporter.worker_id, "phase": self._phase, "step": self.highest_step}
+            self._report(worth, "heartbeat", self._step_ms, **fields)
+
+    def _free_heartbeat(self, phase: str) -> None:
+        if phase != STALL:
+            worker_id = self._reporter.worker_id
+            self._report(Worth.PULSE, "heartbeat", self._free_ms[phase], worker_id=worker_id, phase=phase)
+
+    def beat(self) -> None:
+        with self._lock:
+            self._tick(progress=False)
+            if self._free:
+                self._free_heartbeat(self._free[-1])
+            self._core_heartbeat(Worth.PULSE)
+
+    def advanced(self) -> None:
+        self._reporter.require_usable()
+        with self._lock:
+            self._tick(progress=True)
+
+    def failed_at(self) -> float:
+        """When progress stopped: now, unless the attempt had stalled."""
+        with self._lock:
+            self._tick(progress=False)
+            return self._progress_at if self._stalled else self._at
+
+    @contextmanager
+    def free(self, phase: str) -> Iterator[None]:
+        self._reporter.require_usable()
+        with self._lock:
+            self._tick(progress=True)
+            # If the step is never committed, this heartbeat is its time.
+            self._core_heartbeat(Worth.FACT)
+            self._free.append(phase)
+            self._free_heartbeat(phase)
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            if self._reporter.usable:
+                with self._lock:
+                    self._tick(progress=finished or phase != STALL)
+                    self._stalled = phase == STALL and not finished
+                    _remove_last(self._free, phase)
+                    self._free_heartbeat(phase)
+
+    @contextmanager
+    def core(self, step: object, phase: str) -> Iterator[None]:
+        self._reporter.require_usable()
+        with self._lock:
+            self._tick(progress=True)
+            # A task may outlive its step. Its phase then goes on a list that is no longer timed.
+            phases = self._core if step is self._step else []
+            phases.append(phase)
+            self._name_phase()
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            if self._reporter.usable:
+                with self._lock:
+                    self._tick(progress=finished)
+                    _remove_last(phases, phase)
+                    self._name_phase()
+
+    def _name_phase(self) -> None:
+        if self._core:
+            self._phase = self._core[-1]
+
+    def begin(self, number: int) -> object:
+        """Returns what `core`, `commit` and `abandon` know the step by."""
+        self._reporter.require_usable()
+        with self._lock:
+            if self.ended:
+                raise RuntimeError(f"attempt {self.attempt} has ended: further steps need a new attempt")
+            if self._step:
+                raise RuntimeError(f"step {self.highest_step} is still open, and steps never overlap")
+            if number <= self._committed or number < self.highest_step:
+                raise ValueError(
+                    f"step {number} cannot follow step {self.highest_step}: a rollback is a new attempt"
+                )
+            self._tick(progress=True)
+            if not self._counting and number != self.highest_step:
+                self._reset()  # an abandoned step keeps its time, unless it is taken up again
+            self._step, self.highest_step, self._counting = object(), number, True
+            self._phase = "rollout" if number else "validation"
+            self._core_heartbeat(Worth.PULSE)
+            return self._step
+
+    def _reset(self) -> None:
+        self._step_ms = 0
+        self._core_ms.clear()
+
+    def commit(self, step: object, *, report: bool) -> None:
+        if not self._reporter.usable:
+            return
+        with self._lock:
+            if step is not self._step:
+                return
+            self._tick(progress=True)
+            if report:
+                spent = self._core_ms
+                phases = {name: min(spent[name], _LONGEST_MS) / 1000 for name in CORE_PHASES if name in spent}
+                fields = {"step": self.highest_step, "phases": phases or None}
+                self._report(Worth.FACT, "step_committed", self._step_ms, **fields)
+            self._step, self._core, self._committed = None, [], self.highest_step
+            self._reset()
+
+    def abandon(self, step: object) -> None:
+        if not self._reporter.usable:
+            return
+        with self._lock:
+            if step is self._step:
+                self._tick(progress=False)
+                self._core_heartbeat(Worth.FACT)
+                self._step, self._core, self._counting = None, [], False
+
+    def end(self) -> None:
+        with self._lock:
+            self.abandon(self._step)
+            self.ended = True
+
+
+def _remove_last(phases: list[str], phase: str) -> None:
+    """Tasks and threads leave their phases in any order."""
+    del phases[len(phases) - 1 - phases[::-1].index(phase)]
+
+
+class Meters:
+    """Those of one `Fleet` that are still in use."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._meters: WeakSet[Meter] = WeakSet()
+
+    def add(self, meter: Meter) -> Meter:
+        with self._lock:
+            self._meters.add(meter)
+        return meter
+
+    def __iter__(self) -> Iterator[Meter]:
+        with self._lock:
+            return iter(list(self._meters))

@@ -1,0 +1,173 @@
+"""From the spool to Kafka. Nothing is deleted until it is acknowledged, and a repeat costs nothing."""
+
+import asyncio
+import logging
+import selectors
+import threading
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from rftbill.errors import RftbillError
+from rftbill.fleet._segments import Segment, segment_paths
+from rftbill.fleet._spool import Spool, Warnings, log
+from rftbill.kafka import clients
+from rftbill.kafka.batches import Record, send_all
+from rftbill.kafka.routing import route
+from rftbill.kafka.topics import Topics, home_partition
+from rftbill.settings import Settings
+
+_THREAD = "rftbill-sender"
+_LINGER_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 5
+_REQUEST_SECONDS = 10
+_ROUND_RECORDS = 2000
+
+_home_partition = lru_cache(maxsize=4096)(home_partition)
+
+
+class Connection:
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics) -> None:
+        self._producer = producer
+        self._topics = topics
+
+    async def send(self, records: Sequence[bytes]) -> None:
+        for start in range(0, len(records), _ROUND_RECORDS):
+            by_job: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+            for record in records[start : start + _ROUND_RECORDS]:
+                by_job[route(record)].append(record)
+            batches: dict[tuple[str, int], list[Record]] = defaultdict(list)
+            async with asyncio.timeout(3 * _REQUEST_SECONDS):
+                for (name, job_id), values in by_job.items():
+                    topic, key = self._topics.named(name), job_id.encode() or None
+                    partition = _home_partition(job_id, len(await self._producer.partitions_for(topic)))
+                    batches[topic, partition] += [(key, value, ()) for value in values]
+                await asyncio.gather(*(send_all(self._producer, *to, batch) for to, batch in batches.items()))
+
+    async def send_segments(self, folder: Path) -> tuple[int, list[str]]:
+        """Send and delete each segment that nobody holds. Returns the records sent, and the disk's errors."""
+        sent, failures = 0, []
+        for path in segment_paths(folder):
+            try:
+                with closing(Segment(path)) as segment:
+                    records, torn = segment.read()
+                    await self.send(records)
+                    segment.delete()
+            except (BlockingIOError, FileNotFoundError):
+                continue
+            except (TimeoutError, ConnectionError):
+                raise
+            except OSError as error:
+                failures.append(f"cannot send {path}: {error.strerror}")
+                continue
+            if torn:
+                log.warning("Left out the last record of %s, which was never completely written", path)
+            sent += len(records)
+        return sent, failures
+
+
+@asynccontextmanager
+async def connect(settings: Settings) -> AsyncIterator[Connection]:
+    # An idempotent producer would retry for ever, and the ledger takes repeats anyway.
+    options = {"enable_idempotence": False, "acks": "all", "request_timeout_ms": _REQUEST_SECONDS * 1000}
+    producer = None
+    try:
+        async with clients.producer(settings, client_id="rftbill-fleet", **options) as producer:
+            yield Connection(producer, Topics(settings.topic_prefix))
+    finally:
+        if producer:
+            await producer.client.close()  # a producer that could not flush leaves its sockets open
+
+
+class _GuestLoop(asyncio.SelectorEventLoop):
+    """An event loop that shares nothing with the program around it."""
+
+    def __init__(self) -> None:
+        super().__init__(selectors.PollSelector())  # an epoll set would be shared with forked children
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        # A pool would refuse work once the program is exiting, and a hung DNS query would hold the exit up.
+        result = self.create_future()
+        result.set_result(func(*args))
+        return result
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        log.debug("While sending: %s", context["message"])
+
+
+# aiokafka logs every failed connection; the sender reports an outage itself, once a minute.
+for _name in ("aiokafka", "aiokafka.cluster", "aiokafka.conn", "aiokafka.producer.sender"):
+    logging.getLogger(_name).addFilter(lambda record: record.threadName != _THREAD)
+
+
+class Sender:
+    """A thread that keeps sending until `stop`."""
+
+    def __init__(self, settings: Settings, spool: Spool) -> None:
+        self._settings = settings
+        self._spool = spool
+        self._progress = threading.Condition()
+        self._flushes_asked = self._flushes_done = 0
+        self._wake = threading.Event()
+        self._stopping = False
+        self._failures = 0
+        self._warn = Warnings()
+        self._thread = threading.Thread(target=self._run, name=_THREAD, daemon=True)
+        self._thread.start()
+
+    def flush(self, timeout_seconds: float) -> bool:
+        with self._progress:
+            self._flushes_asked = ticket = self._flushes_asked + 1
+            self._wake.set()
+            return self._progress.wait_for(lambda: self._flushes_done >= ticket, timeout_seconds)
+
+    def stop(self, timeout_seconds: float) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join(timeout_seconds)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            try:
+                with asyncio.Runner(loop_factory=_GuestLoop) as runner:
+                    runner.run(self._keep_sending())
+            except Exception as error:
+                cause = error if isinstance(error, RftbillError) else repr(error)
+                self._warn("Billing events wait in the spool %s: %s", self._spool.folder, cause)
+                self._failures += 1
+                self._pause(min(self._failures * _LINGER_SECONDS, _LONGEST_RETRY_SECONDS))
+
+    def _pause(self, seconds: float) -> None:
+        self._wake.wait(seconds)
+        self._wake.clear()
+
+    async def _keep_sending(self) -> None:
+        async with connect(self._settings) as connection:
+            while not self._stopping:
+                asked = self._flushes_asked
+                if await self._send_waiting(connection):
+                    with self._progress:
+                        self._flushes_done = asked
+                        self._progress.notify_all()
+                if self._failures:
+                    log.warning("Kafka is taking billing events again")
+                    self._failures, self._warn = 0, Warnings()
+                self._pause(_LINGER_SECONDS)  # blocks this loop, which has nothing else to do
+
+    async def _send_waiting(self, connection: Connection) -> bool:
+        """False if another process holds some of this one's segments, and may yet fail to send them."""
+        # Memory is read before and after the seal, since the seal can move records either way.
+        remembered = self._spool.in_memory()
+        sealed = self._spool.seal()
+        remembered |= self._spool.in_memory()
+        _, failures = await connection.send_segments(self._spool.folder)
+        if failures:
+            self._warn("Billing events are stuck in the spool: %s", failures[0])
+        await connection.send([line[:-1] for line, _ in remembered.values()])
+        self._spool.forget(list(remembered))
+        return not any(path.exists() for path in sealed)
