@@ -37,7 +37,6 @@ async def read_to_end(consumer: AIOKafkaConsumer, starts: Offsets) -> AsyncItera
             positions |= {partition: await consumer.position(partition) for partition in behind}
             if now() - heard_at > _SILENCE_SECONDS:
                 raise KafkaTimeoutError
-    consumer.unsubscribe()
 
 
 async def read_log(settings: Settings, topic: str) -> list[ConsumerRecord]:
