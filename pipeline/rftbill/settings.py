@@ -21,7 +21,7 @@ def _setting(default: Any, expects: str, pattern: str = r"(?s).*", *, secret: bo
 
 
 def _login() -> Any:
-    return _setting("", "USER:PASSWORD", r"[^:]+:.*", secret=True)
+    return _setting("", "USER:PASSWORD", r"[^:]+:.+", secret=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Settings:
     clickhouse_worker_login: str = _login()
     clickhouse_api_login: str = _login()
     clickhouse_operator_login: str = _login()
+    clickhouse_reader_login: str = _login()
     clickhouse_cluster: str = _setting("", "a cluster's name", r"[\w-]+")
     database: str = _setting("billing", "letters, digits or '_'", r"[A-Za-z_]\w{0,99}")
 
@@ -62,6 +63,7 @@ class Settings:
     settle_seconds: float = _setting(5.0, "a number of seconds", _NUMBER)
     session_timeout_seconds: float = _setting(15.0, "a number of seconds", _NUMBER)
     retire_seconds: float = _setting(60.0, "a number of seconds", _NUMBER)
+    accept_lost_events: str = _setting("", "yes", r"yes")
     metrics_host: str = _setting("127.0.0.1", "an address to listen on")
     metrics_port: int = _setting(0, "a port, or 0 for any free one", _WHOLE)
     log_format: str = _setting("text", "text or json", r"text|json")
@@ -91,6 +93,9 @@ def _read(name: str, environ: Mapping[str, str]) -> str:
     if not environ.get(name):
         return ""
     try:
-        return Path(environ[name]).read_text(encoding="utf-8-sig").rstrip("\r\n")
+        text = Path(environ[name]).read_text(encoding="utf-8-sig").strip("\r\n")
     except (OSError, UnicodeDecodeError) as error:
         raise RftbillError(f"{name} names a file that cannot be read: {error}") from None
+    if not text:
+        raise RftbillError(f"{name} names a file that is empty: {environ[name]}")
+    return text

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rftbill.local.clickhouse import ROLES
 from rftbill.local.servers import LocalServers, local_servers, write_env
+from rftbill.warehouse.users import ROLES
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ _COMMANDS = {
     "send-spool": "send_spool:send_spool",
     "wait": "pipeline:wait",
     "sql": "pipeline:sql",
+    "status": "operations:status",
+    "users": "operations:users",
     "up": "up:up",
     "explain": "documents:explain",
     "simulate": "simulate:simulate",

@@ -8,12 +8,22 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    KafkaConnectionError,
+    KafkaError,
+    SaslAuthenticationFailed,
+    TopicAuthorizationFailedError,
+    UnsupportedSaslMechanismError,
+)
 
 from rftbill.errors import RftbillError, Unreachable
 from rftbill.settings import Settings
 
 _CLOSE_SECONDS = 5
+_FORBIDDEN = (ClusterAuthorizationFailedError, GroupAuthorizationFailedError, TopicAuthorizationFailedError)
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
@@ -45,17 +55,42 @@ def _tls(settings: Settings) -> ssl.SSLContext:
 
 
 def unreachable(settings: Settings, error: BaseException) -> Unreachable:
-    check = "RFTBILL_KAFKA"
-    if settings.kafka_security.upper().startswith("SASL"):
-        check += ", RFTBILL_KAFKA_USERNAME and RFTBILL_KAFKA_PASSWORD"
-    return Unreachable(f"cannot reach Kafka at {settings.kafka} ({type(error).__name__}): check {check}")
+    return Unreachable(
+        f"cannot reach Kafka at {settings.kafka} ({type(error).__name__}):"
+        " check RFTBILL_KAFKA and RFTBILL_KAFKA_SECURITY"
+    )
+
+
+async def _refusal(settings: Settings) -> str:
+    """Why a broker that is up turns us away, if one does. aiokafka only logs that, so connect once more."""
+    options = connection_options(settings)
+    for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
+        try:
+            (await create_conn(host, port, request_timeout_ms=5000, **options)).close()
+        except SaslAuthenticationFailed:
+            return "refused the user or password: check RFTBILL_KAFKA_USERNAME and RFTBILL_KAFKA_PASSWORD"
+        except UnsupportedSaslMechanismError:
+            return f"does not offer {options['sasl_mechanism']}: check RFTBILL_KAFKA_SASL_MECHANISM"
+        except ssl.SSLCertVerificationError as error:
+            return f"has a certificate that is not trusted ({error.verify_message}): check RFTBILL_KAFKA_CA"
+        except (OSError, KafkaError):
+            continue
+        break
+    return ""
 
 
 @asynccontextmanager
 async def _started(settings: Settings, client: Any) -> AsyncIterator[Any]:
     try:
-        await client.start()
+        try:
+            await client.start()
+        except KafkaConnectionError:
+            if settings.kafka_security.upper() != "PLAINTEXT" and (refusal := await _refusal(settings)):
+                raise RftbillError(f"Kafka at {settings.kafka} {refusal}") from None
+            raise
         yield client
+    except _FORBIDDEN as error:
+        raise RftbillError(f"Kafka at {settings.kafka} forbids this ({error}): check its ACLs") from error
     except (KafkaError, TimeoutError) as error:
         raise unreachable(settings, error) from error
     finally:

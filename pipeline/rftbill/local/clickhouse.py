@@ -12,10 +12,20 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 from rftbill.local.ports import HOST
 from rftbill.local.process import Child
 from rftbill.local.server import Server
+from rftbill.warehouse.users import users_xml
 
-# Role `x` is the user `rftbill_x` in USERS_FILE, whose password is the server's `CLICKHOUSE_X_PASSWORD`.
-ROLES = ("setup", "worker", "api", "operator", "finance", "grafana")
-USERS_FILE = Path(__file__).with_name("clickhouse-users.xml")
+# The server opens its ports as `default`, which therefore cannot have a password.
+_DEFAULT_USER = {
+    "profiles": {"default": {}},
+    "users": {
+        "default": {
+            "password": "",
+            "networks": {"ip": HOST},
+            "profile": "default",
+            "grants": {"query": "GRANT SYSTEM LISTEN ON *.*"},
+        }
+    },
+}
 
 # The listeners live as long as the query that opened them. It reads config.xml from the current folder,
 # and so does importing chdb: hence the late change of folder.
@@ -32,7 +42,7 @@ chdb._chdb.query(
 
 
 class LocalClickHouse(Server):
-    """Changes to `config`, which is config.xml as nested dictionaries, take effect at the next `start`."""
+    """Changes to `config` (config.xml as nested dictionaries) and to `databases` take effect at `start`."""
 
     name = "ClickHouse"
 
@@ -42,11 +52,13 @@ class LocalClickHouse(Server):
         self.http_port = http_port
         self.tcp_port = tcp_port
         self.passwords = passwords
+        # Grants are fixed at the start. The prefix admits scratch databases, with no rules for single tables.
+        self.databases = {"billing", "billing_*"}
         self.config: dict[str, Any] = {
             "listen_host": HOST,
             "http_port": http_port,
             "tcp_port": tcp_port,
-            "users_config": USERS_FILE,
+            "users_config": directory / "users.xml",
             "logger": {"level": "warning", "console": "true"},
             "access_control_improvements": {"settings_constraints_replace_previous": "true"},
         }
@@ -58,13 +70,13 @@ class LocalClickHouse(Server):
         return f"http://{self.login(role)}@{self.address}"
 
     def _launch(self) -> Child:
-        root = _fill(Element("clickhouse"), self.config)
-        indent(root)
-        ElementTree(root).write(self.directory / "config.xml", encoding="utf-8")
-        passwords = {f"CLICKHOUSE_{role.upper()}_PASSWORD": self.passwords[role] for role in ROLES}
+        _write_xml(self.directory / "config.xml", self.config)
+        _write_xml(self.directory / "users.xml", _DEFAULT_USER)
+        (self.directory / "users.d").mkdir(exist_ok=True)
+        (self.directory / "users.d" / "rftbill.xml").write_text(users_xml(self.passwords, self.databases))
         command = [sys.executable, "-P", "-c", _SERVE, str(self.directory)]
         # From the root folder, so that no config.xml of the user's is read on import.
-        return Child(self.name, command, self.log, {**os.environ, **passwords, "TZ": "UTC"}, cwd=Path("/"))
+        return Child(self.name, command, self.log, {**os.environ, "TZ": "UTC"}, cwd=Path("/"))
 
     def _is_ready(self, process: Child) -> bool:
         # Any ClickHouse answers /ping. Only this one has this password and this folder.
@@ -75,6 +87,12 @@ class LocalClickHouse(Server):
                 return os.fsencode(self.directory / "data") in connection.getresponse().read()
         except (OSError, http.client.HTTPException):
             return False
+
+
+def _write_xml(path: Path, content: Mapping[str, Any]) -> None:
+    root = _fill(Element("clickhouse"), content)
+    indent(root)
+    ElementTree(root).write(path, encoding="utf-8")
 
 
 def _fill(element: Element, content: object) -> Element:

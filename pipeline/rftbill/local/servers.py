@@ -13,10 +13,11 @@ from pathlib import Path
 
 from rftbill.errors import RftbillError
 from rftbill.local import jars
-from rftbill.local.clickhouse import ROLES, LocalClickHouse
+from rftbill.local.clickhouse import LocalClickHouse
 from rftbill.local.kafka import LocalKafka
 from rftbill.local.ports import reserved_port
 from rftbill.settings import variable
+from rftbill.warehouse.users import ROLES
 
 _STATE_VERSION = 1
 _PORTS = ("kafka", "kafka_controller", "clickhouse_http", "clickhouse_tcp")

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from rftbill.errors import RftbillError
 from rftbill.local.process import Child
 from rftbill.local.servers import LocalServers, local_servers, write_env
 from rftbill.settings import Settings, variable
@@ -83,8 +82,13 @@ def local_stack(
 ) -> Iterator[Stack]:
     """Run a stack whose data is in `directory`. `environ` may hold settings; `say` is told of progress."""
     inherited = {name: value for name, value in environ.items() if not name.startswith(_FOREIGN)}
-    _check(Settings.load(inherited), prices)
+    database = Settings.load(inherited).database
+    if prices:
+        from rftbill.ledger.price_book import read_price_book
+
+        read_price_book(prices)  # Setup would refuse it only after the servers have started.
     with local_servers(directory, say) as servers:
+        servers.clickhouse.databases.add(database)
         stack = Stack(servers, inherited, say)
         stack.env_file.unlink(missing_ok=True)
         try:
@@ -102,16 +106,3 @@ def local_stack(
             stack.env_file.unlink(missing_ok=True)
             if stack.worker:
                 stack.worker.stop()
-
-
-def _check(settings: Settings, prices: Path | None) -> None:
-    """Refuse now what setup would refuse only after the servers have started."""
-    if not settings.database.startswith("billing"):
-        raise RftbillError(
-            f"{variable('database')} is {settings.database!r}, "
-            "but the local ClickHouse's users reach only databases whose names start with 'billing'"
-        )
-    if prices:
-        from rftbill.ledger.price_book import read_price_book
-
-        read_price_book(prices)

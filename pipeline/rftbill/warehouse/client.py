@@ -21,6 +21,17 @@ _INSERT_SETTINGS = {
     "date_time_input_format": "best_effort",
     "input_format_skip_unknown_fields": 0,
 }
+# With replicas, a write must outlive one of them before offsets are committed, and every read must see it.
+_REPLICATED_SETTINGS = {
+    "insert_quorum": "auto",
+    "insert_quorum_parallel": 0,  # sequential consistency needs it
+    "select_sequential_consistency": 1,
+    "insert_deduplicate": 0,  # rows that are restored equal the ones that were lost
+}
+_REPLICAS_BUSY = re.compile(
+    r"\((TOO_FEW_LIVE_REPLICAS|UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE|REPLICA_IS_NOT_IN_QUORUM"
+    r"|UNKNOWN_STATUS_OF_INSERT|TABLE_IS_READ_ONLY|KEEPER_EXCEPTION)\)"
+)
 
 
 class Warehouse:
@@ -55,6 +66,7 @@ class Warehouse:
             query_retries=0,
             autogenerate_session_id=False,
             tz_mode="aware",
+            settings=dict(_REPLICATED_SETTINGS) if self._settings.clickhouse_cluster else None,
         )
 
     @contextmanager
@@ -68,6 +80,10 @@ class Warehouse:
         where, text = f"ClickHouse at {self._url.hostname}:{self._port}", " ".join(str(error).split())
         if "AUTHENTICATION_FAILED" in text or "REQUIRED_PASSWORD" in text:
             return RftbillError(f"{where} refused the user or password: check {self._login_setting}")
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            return RftbillError(f"{where} has a certificate that is not trusted: check RFTBILL_CLICKHOUSE_CA")
+        if busy := _REPLICAS_BUSY.search(text):
+            return Unreachable(f"{where} has no quorum of replicas just now ({busy[1]})")
         if "UNKNOWN_DATABASE" in text and self._database in text:
             return RftbillError(f"{where} has no database {self._database}: run `rftbill setup`")
         answer = re.search(r"DB::Exception: (.*?)(?: \(version .*| \(for url .*|$)", text)

@@ -1,0 +1,101 @@
+"""ClickHouse's users: what each role may do, as a users file or as SQL."""
+
+from collections.abc import Collection, Mapping
+from hashlib import sha256
+from xml.sax.saxutils import escape
+
+ROLES = ("setup", "worker", "api", "operator", "finance", "grafana")
+
+# A view reads with its caller's rights, so every role reads the whole database, less these.
+_KEYS = ("store_api_keys",)
+_READS_KEYS = ("api", "operator")
+_WRITES = {
+    "worker": (
+        "store_archive",
+        "store_budget_alerts",
+        "store_charges",
+        "store_declined",
+        "store_jobs",
+        "store_partitions",
+        "store_price_books",
+        "store_retired_jobs",
+    ),
+    "operator": (
+        *_KEYS,
+        "store_audit_differences",
+        "store_audits",
+        "store_closes",
+        "store_invoice_charges",
+        "store_invoices",
+        "store_price_books",
+        "store_resolutions",
+    ),
+}
+_SETUP = ("GRANT TABLE ENGINE ON *", "GRANT CLUSTER ON *.*", "GRANT SELECT ON system.*")
+# 2 lets a query carry its own settings. Grafana's plugin wants 1, and sets one on every query.
+_READONLY = {"api": 2, "finance": 2, "grafana": 1}
+
+
+def grants(role: str, databases: Collection[str]) -> list[str]:
+    """In order. A name that ends in * is a prefix, under which ClickHouse cannot tell tables apart."""
+    statements = list(_SETUP) if role == "setup" else []
+    for database in sorted(databases, key=lambda name: (not name.endswith("*"), name)):
+        if role == "setup":
+            statements.append(f"GRANT ALL ON {database}.*")
+        elif database.endswith("*"):
+            statements.append(f"GRANT SELECT{', INSERT' if role in _WRITES else ''} ON {database}.*")
+        else:
+            statements += f"REVOKE ALL ON {database}.*", f"GRANT SELECT ON {database}.*"
+            if role not in _READS_KEYS:
+                statements += [f"REVOKE SELECT ON {database}.{table}" for table in _KEYS]
+            statements += [f"GRANT INSERT ON {database}.{table}" for table in _WRITES.get(role, ())]
+    return statements
+
+
+def users_xml(passwords: Mapping[str, str], databases: Collection[str], prefix: str = "rftbill") -> str:
+    """A file for ClickHouse's users.d."""
+    profiles: list[str] = []
+    users: list[str] = []
+    for role in ROLES:
+        name = f"{prefix}_{role}"
+        profiles += f"    <{name}>", f"      <readonly>{_READONLY.get(role, 0)}</readonly>"
+        if _READONLY.get(role) == 1:
+            changeable = "<max_execution_time><changeable_in_readonly/></max_execution_time>"
+            profiles.append(f"      <constraints>{changeable}</constraints>")
+        profiles.append(f"    </{name}>")
+        users += [
+            f"    <{name}>",
+            f"      <password_sha256_hex>{_hash(passwords[role])}</password_sha256_hex>",
+            "      <networks><ip>::/0</ip></networks>",
+            f"      <profile>{name}</profile>",
+            "      <grants>",
+            *(f"        <query>{escape(statement)}</query>" for statement in grants(role, databases)),
+            "      </grants>",
+            f"    </{name}>",
+        ]
+    lines = ["<clickhouse>", "  <profiles>", *profiles, "  </profiles>", "  <users>", *users, "  </users>"]
+    return "\n".join([*lines, "</clickhouse>\n"])
+
+
+def users_sql(passwords: Mapping[str, str], databases: Collection[str], prefix: str) -> str:
+    """The same users, for a server whose access is managed in SQL."""
+    statements: list[str] = []
+    for role in ROLES:
+        name, readonly = f"{prefix}_{role}", _READONLY.get(role, 0)
+        changeable = ", max_execution_time CHANGEABLE_IN_READONLY" if readonly == 1 else ""
+        account = (
+            f"{name} IDENTIFIED WITH sha256_hash BY '{_hash(passwords[role])}'"
+            f" SETTINGS readonly = {readonly}{changeable}"
+        )
+        statements += f"CREATE USER IF NOT EXISTS {account}", f"ALTER USER {account}"
+        statements += [
+            f"{statement} {'TO' if statement.startswith('GRANT') else 'FROM'} {name}"
+            for statement in grants(role, databases)
+        ]
+    return "".join(f"{statement};\n" for statement in statements)
+
+
+def _hash(password: str) -> str:
+    if not password:
+        raise ValueError("a ClickHouse user needs a password")
+    return sha256(password.encode()).hexdigest()

@@ -1,0 +1,34 @@
+-- What `rftbill status`, the Pipeline dashboard and the alerts all judge by.
+CREATE OR REPLACE VIEW problems AS
+SELECT 'stalled_partition' AS kind, toString(partition) AS subject,
+    if(worker = '', 'no worker has reported it', concat('last held by ', worker)) AS detail, settled_at AS since
+FROM (
+    SELECT toUInt32(arrayJoin(range(argMax(partitions, epoch)))) AS partition, max(epoch) AS epoch_now
+    FROM store_clusters
+) AS expected
+LEFT JOIN (SELECT partition, epoch AS epoch_now, worker, settled_at FROM store_partitions FINAL) AS reported
+USING (partition, epoch_now)
+WHERE settled_at IS NULL OR settled_at < now() - INTERVAL 60 SECOND
+UNION ALL
+SELECT 'overdue_charge', job_id, status, updated_at
+FROM store_jobs FINAL
+WHERE due AND hold = '' AND updated_at < now() - INTERVAL 60 SECOND
+UNION ALL
+SELECT 'hold', job_id, cause, held_since
+FROM holds
+UNION ALL
+SELECT 'dead_letter', concat(topic, ':', toString(partition), ':', toString(offset)), cause, archived_at
+FROM dead_letters
+WHERE NOT resolved
+UNION ALL
+SELECT 'silent_job', job_id, concat('attempt ', toString(attempt), ', step ', toString(step)), last_seen_at
+FROM store_jobs FINAL
+WHERE status = 'running' AND dateDiff('second', last_seen_at, now()) > (
+    SELECT JSONExtractUInt(argMax(document, published_at), 'terms', 'heartbeat_timeout_seconds') FROM price_books
+)
+UNION ALL
+-- Only an audit of all jobs can clear what an earlier one found.
+SELECT 'audit_difference', job_id, detail, min(finished_at)
+FROM audit_differences
+WHERE finished_at >= (SELECT maxIf(finished_at, all_jobs) FROM audits)
+GROUP BY job_id, detail;
