@@ -20,6 +20,7 @@ _COMMANDS = {
     "users": "operations:users",
     "up": "up:up",
     "explain": "documents:explain",
+    "invoice": "documents:invoice",
     "simulate": "simulate:simulate",
 }
 

@@ -1,5 +1,6 @@
 """The commands that write a customer's documents: explain and invoice."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from rftbill.cli.options import with_settings
 from rftbill.errors import RftbillError
 from rftbill.settings import Settings
 
+_FORMATS = ("html", "pdf", "csv", "json")
 _output_option = click.option(
     "-o",
     "--output",
@@ -45,6 +47,40 @@ def explain(settings: Settings, job: str, as_json: bool, as_html: bool, output: 
         _write(output, explaining.as_json(explanation))
     else:
         _write(output, (explaining.as_html if as_html else explaining.as_text)(explanation).encode())
+
+
+@click.command()
+@click.argument("org")
+@click.argument("month", metavar="YYYY-MM")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="By default, what the output file's name ends in, or else html.",
+)
+@_output_option
+@with_settings()
+def invoice(settings: Settings, org: str, month: str, form: str | None, output: Path) -> None:
+    """Write an organisation's invoice for a month; a draft while the month is open.
+
+    An issued invoice is the same, byte for byte, every time. A draft takes the seller's and the customer's
+    details from the file that RFTBILL_PARTIES names; without it, ids stand in.
+
+    \b
+    Example:
+      rftbill invoice org-acme 2026-03 --format pdf -o acme-2026-03.pdf
+    """
+    ending = output.suffix.lower().removeprefix(".")
+    form = form or (ending if ending in _FORMATS else "html")
+    if form == "pdf" and str(output) == "-" and sys.stdout.isatty():
+        raise click.UsageError("a PDF cannot be shown on a terminal: add -o FILE")
+    from rftbill.finance.documents.formats import FORMATS
+    from rftbill.finance.invoices import load_invoice
+    from rftbill.finance.parties import read_parties
+    from rftbill.warehouse.client import Warehouse
+
+    found = load_invoice(Warehouse(settings, "reader"), org, month, read_parties(settings.parties))
+    _write(output, FORMATS[form].render(found))
 
 
 def _write(output: Path, document: bytes) -> None:

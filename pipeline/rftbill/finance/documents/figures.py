@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 
-from rftbill.ledger.units import half_up
+from rftbill.finance.invoices import hours
 
 ITEM_NAMES = {
     "training": "Training",
@@ -19,12 +19,6 @@ def money(amount: Decimal, currency: str) -> str:
     decimals = f"{abs(amount):f}".partition(".")[2].rstrip("0")
     figure, sign = f"{abs(amount):,.{max(len(decimals), 2)}f}", "-" * (amount < 0)
     return f"{sign}${figure}" if currency == "USD" else f"{sign}{figure} {currency}"
-
-
-def hours(elapsed: Decimal | int) -> Decimal:
-    """Of seconds. A half rounds away from zero, as in the `charge_lines` view."""
-    hundredths = half_up(int(abs(elapsed) * 1000), 36_000)
-    return Decimal(-hundredths if elapsed < 0 else hundredths).scaleb(-2)
 
 
 def seconds(elapsed: Decimal | int) -> str:

@@ -26,7 +26,7 @@ CAUSES: dict[Cause, str] = {
     "crash": "Thrown away after the crash, so free.",
     "failure": "Not saved when the job failed, so free.",
     "silence": "Not saved, and the attempt had gone silent before you cancelled, so free.",
-    "rollback": "Thrown away when the job went back to an earlier point, so free.",
+    "rollback": "Thrown away when the job restarted from an earlier point, so free.",
     "repeated": "Repeats work that the restored checkpoint already held.",
     "after_ending": "Began after the job was stopped.",
 }
@@ -130,7 +130,7 @@ def run_details(run: Run) -> Iterator[str]:
     if run.cut_by_wall_clock_seconds:
         yield f"A further {seconds(run.cut_by_wall_clock_seconds)} is excluded: more than the clock allows."
     if run.cut_by_ending_seconds:
-        yield f"A further {seconds(run.cut_by_ending_seconds)} is excluded: it came after the job was stopped."
+        yield f"A further {seconds(run.cut_by_ending_seconds)} is excluded: the job had been stopped."
     for tokens in run.tokens:
         yield f"{tokens.model}: {token_counts(tokens)}."
 
@@ -173,5 +173,5 @@ def lost_work(explanation: Explanation) -> str:
 
 ROUNDING = (
     "Times are UTC. Quantities are summed over the job's whole life and only then rounded, half up: time to "
-    "the second, amounts to the cent."
+    "the second unless a charge says otherwise, and amounts to the cent."
 )

@@ -1,0 +1,92 @@
+"""An invoice as a file. The bytes depend on the invoice alone, so an issued one never changes."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from rftbill.finance.csv_cells import text_cell
+from rftbill.finance.documents.sheet import sheet_of
+from rftbill.finance.invoices import Invoice, hours
+from rftbill.ledger.units import ZERO
+
+_JSON_VERSION = 1
+_UNITS = {"training": "seconds", "credit": ""}
+_CSV_COLUMNS = (
+    *("invoice_id", "status", "org_id", "customer", "period", "job_id", "project_id"),
+    *("charge_id", "reason", "at", "prior_period", "item", "model", "quantity", "unit", "hours"),
+    *("unit_price", "amount", "currency", "not_charged", "note"),
+)
+
+
+def _html(invoice: Invoice) -> bytes:
+    from rftbill.finance.documents.pages import fill  # each format loads only its own library
+
+    return fill("invoice.html", sheet=sheet_of(invoice)).encode()
+
+
+def _pdf(invoice: Invoice) -> bytes:
+    from rftbill.finance.documents.pdf import invoice_pdf
+
+    return invoice_pdf(invoice)
+
+
+def _json(invoice: Invoice) -> bytes:
+    fields = {"version": _JSON_VERSION, **msgspec.structs.asdict(invoice)}
+    return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
+
+
+def _csv(invoice: Invoice) -> bytes:
+    heading = {
+        "invoice_id": text_cell(invoice.invoice_id or ""),
+        "status": invoice.status,
+        "org_id": invoice.org_id,
+        "customer": text_cell(invoice.customer.name),
+        "period": invoice.period,
+        "currency": invoice.currency,
+    }
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _CSV_COLUMNS)
+    writer.writeheader()
+    writer.writerows(heading | row for row in _csv_rows(invoice))
+    return text.getvalue().encode()
+
+
+def _csv_rows(invoice: Invoice) -> Iterator[dict[str, object]]:
+    """`amount` sums to the invoice's total: lost work has a row too, but its worth is in `not_charged`."""
+    for job in invoice.jobs:
+        whose = {"job_id": job.job_id, "project_id": text_cell(job.project_id)}
+        for line in job.lines:
+            yield {
+                **msgspec.to_builtins(line),
+                **whose,
+                "prior_period": str(line.prior_period).lower(),
+                "unit": _UNITS.get(line.item, "tokens"),
+                "unit_price": f"{line.unit_price:f}",
+                "note": text_cell(line.note),
+            }
+        if job.lost_seconds or job.lost_amount:
+            yield {
+                **whose,
+                "item": "lost_work",
+                "quantity": job.lost_seconds,
+                "unit": "seconds",
+                "hours": hours(job.lost_seconds),
+                "amount": ZERO,
+                "not_charged": job.lost_amount,
+            }
+
+
+class Format(NamedTuple):
+    media_type: str
+    render: Callable[[Invoice], bytes]
+
+
+FORMATS = {
+    "html": Format("text/html; charset=utf-8", _html),
+    "pdf": Format("application/pdf", _pdf),
+    "csv": Format("text/csv; charset=utf-8", _csv),
+    "json": Format("application/json", _json),
+}

@@ -1,0 +1,95 @@
+// Lays out a `sheet.Sheet`. Its strings are shown as they are, and never evaluated.
+#let sheet = json(bytes(sys.inputs.sheet))
+#let (ink, quiet, accent, rule) = (rgb("#1c2430"), rgb("#586273"), rgb("#2457a7"), rgb("#d8dde5"))
+#let columns = (1fr, 112pt, 76pt, 72pt)
+#let alignment = (left, right, right, right)
+
+// Users' text: it keeps its own direction, and a word too long for its column may break.
+#let (long-word, right-to-left) = (regex("[!-~]{48,}"), regex("[\u{590}-\u{8ff}\u{fb1d}-\u{fefc}]"))
+#let own(string) = {
+  let breakable = string.replace(long-word, word => word.text.clusters().join("\u{200b}"))
+  if right-to-left in string { "\u{2068}" + breakable + "\u{2069}" } else { breakable }
+}
+
+#set document(title: sheet.reference)
+#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 8.5pt, fill: ink, ligatures: false, cjk-latin-spacing: none)
+#set par(leading: 0.6em)
+#set grid(column-gutter: 6pt, row-gutter: 6pt)
+#let amount = text.with(number-width: "tabular")
+
+#let headings = block(stroke: (bottom: 0.6pt + ink), inset: (bottom: 5pt), below: 0pt, text(7.5pt, weight: "bold",
+  grid(columns: columns, align: alignment, [Jobs], [Quantity], [Unit price], [Amount]),
+))
+
+#set page(
+  paper: "a4",
+  margin: (x: 48pt, top: 60pt, bottom: 56pt),
+  header-ascent: 0pt,
+  header: context if here().page() > locate(<jobs>).page() { headings },
+  footer: context text(7.5pt, fill: quiet)[
+    #sheet.reference #h(1fr) Page #counter(page).display("1 of 1", both: true)
+  ],
+)
+
+#let cells(row) = {
+  let figures = (row.quantity, row.unit_price, amount(row.amount))
+  if row.kind == "line" { return (own(row.text), ..figures) }
+  if row.amount == "" { return (grid.cell(colspan: 4, text(fill: quiet, own(row.text))),) }
+  (row.text, ..figures).map(text.with(fill: quiet))
+}
+#let rows(all) = grid(columns: columns, align: alignment, ..all.map(cells).flatten())
+#let total = block(width: 100%, stroke: (top: 0.6pt + ink), inset: (top: 8pt), above: 8pt, breakable: false,
+  text(10.5pt, weight: "bold")[#sheet.total_label #h(1fr) #sheet.total],
+)
+
+#grid(
+  columns: (1fr, auto),
+  align: (left, right),
+  {
+    block(below: 16pt, text(22pt, weight: "bold", sheet.title))
+    grid(columns: (64pt, 1fr), ..sheet.facts.map(((name, value)) => (text(fill: quiet, name), own(value))).flatten())
+  },
+  {
+    block(below: 8pt, text(22pt, weight: "bold", fill: accent, sheet.total))
+    text(fill: quiet, sheet.total_label)
+  },
+)
+
+#if sheet.notice != "" {
+  block(width: 100%, above: 16pt, inset: 8pt, fill: rgb("#fdf6e5"), stroke: (left: 2pt + rgb("#e3a72f")), sheet.notice)
+}
+
+#block(above: 24pt, below: 28pt, grid(
+  columns: (1fr, 1fr),
+  column-gutter: 24pt,
+  ..sheet.addresses.map(address => {
+    block(below: 8pt, text(fill: quiet, address.role))
+    block(below: 7pt, text(10.5pt, weight: "bold", own(address.name)))
+    address.lines.map(own).join(linebreak())
+  }),
+))
+
+#block(width: 100%, stroke: (bottom: 0.6pt + ink), inset: (bottom: 5pt), below: 8pt, text(7.5pt, weight: "bold")[Summary])
+#rows(sheet.summary)
+#total
+#block(above: 10pt, rows(sheet.not_charged))
+#block(above: 18pt, sheet.seller_note.map(own).join(linebreak()))
+
+#v(18pt)
+#block(sticky: true, below: 0pt)[#metadata(none) <jobs> #headings]
+#for section in sheet.sections {
+  block(
+    width: 100%, spacing: 0pt, inset: (y: 8pt), stroke: (bottom: 0.4pt + rule), breakable: section.rows.len() > 30,
+    grid(
+      columns: columns,
+      align: alignment,
+      grid.cell(colspan: 3)[#strong(own(section.job_id)) #h(4pt) #text(fill: quiet, own(section.project))],
+      strong(amount(section.total)),
+      ..section.rows.map(cells).flatten(),
+    ),
+  )
+}
+#block(above: 0pt, breakable: false)[
+  #total
+  #block(above: 20pt, text(7.5pt, fill: quiet, sheet.terms))
+]
