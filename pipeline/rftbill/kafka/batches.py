@@ -2,8 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaTimeoutError
+from aiokafka.structs import RecordMetadata
 
 Record = tuple[bytes | None, bytes | None, Sequence[tuple[str, bytes]]]  # key, value, headers
 
@@ -17,6 +20,10 @@ async def send_all(producer: AIOKafkaProducer, topic: str, partition: int, recor
             batches.append(producer.create_batch())
     if not batches[-1].record_count():
         return 0
-    receipts = [await producer.send_batch(batch, topic, partition=partition) for batch in batches]
+    receipts: list[asyncio.Future[RecordMetadata]] = []
+    while len(receipts) < len(batches):
+        # A batch that timed out waiting for its turn was not queued. The caller bounds the whole wait.
+        with suppress(KafkaTimeoutError):
+            receipts.append(await producer.send_batch(batches[len(receipts)], topic, partition=partition))
     last = (await asyncio.gather(*receipts))[-1]
     return int(last.offset + batches[-1].record_count())

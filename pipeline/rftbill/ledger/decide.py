@@ -61,7 +61,7 @@ def next_charge(
         return _charge(job, account, event, event.reason, book) if event.position <= through else None
     if account.billing_event is None:
         return None
-    event = policy.billing_events(job)[-1]
+    event = _latest_charged(job, account.billing_event)
     # Only a late event causes an adjustment: new code must not, so the facts must differ...
     if job.digest(event.attempt) == account.facts:
         return None
@@ -73,6 +73,14 @@ def next_charge(
         pass
     adjustment = _charge(job, account, event, "adjustment", book)
     return adjustment if adjustment.lines else None
+
+
+def _latest_charged(job: Job, charged: BillingEvent) -> BillingEvent:
+    """The charged event as the facts now have it: an earlier end may have taken its place."""
+    events = policy.billing_events(job)
+    if not events or events[-1].position != charged.position:
+        raise Held("the billing event of its latest charge is missing")
+    return events[-1]
 
 
 def all_charges(job: Job, book: PriceBook) -> Iterator[Charge]:
@@ -120,9 +128,7 @@ def rerating(job: Job, account: Account, book: PriceBook) -> Charge:
     """The adjustment that brings a job to `book`'s prices. Raises `Held` if there is none to make."""
     if account.billing_event is None or uncharged(job, account):
         raise Held("its next charge will use the newest price book")
-    if not (events := policy.billing_events(job)):
-        raise Held("its billing events are missing")
-    adjustment = _charge(job, account, events[-1], "adjustment", book)
+    adjustment = _charge(job, account, _latest_charged(job, account.billing_event), "adjustment", book)
     if not adjustment.lines:
         raise Held("the newest price book changes nothing")
     return adjustment

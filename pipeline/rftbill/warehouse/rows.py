@@ -24,6 +24,7 @@ ARCHIVE_COLUMNS = (
     "version",
 )
 RETIRED_COLUMNS = ("job_id", "facts", "state", "version")
+_TOKEN_FIELDS = ("fate", "model", "input_tokens", "cached_input_tokens", "output_tokens", "amount")
 
 
 class Origin(NamedTuple):
@@ -76,10 +77,12 @@ def job_row(job: Job, account: Account, usage: JobUsage) -> Row:
         "free_seconds": to_seconds(usage.free_ms),
         "phase_seconds": {phase: to_seconds(elapsed_ms) for phase, elapsed_ms in usage.phases_ms.items()},
         "grader_tokens": [
-            (tokens.fate, tokens.model, *tokens.counts, tokens.amount) for tokens in usage.tokens
+            dict(zip(_TOKEN_FIELDS, (tokens.fate, tokens.model, *tokens.counts, tokens.amount), strict=True))
+            for tokens in usage.tokens
         ],
         "losses": [
-            (loss.cause, loss.month, to_seconds(loss.elapsed_ms), loss.amount) for loss in usage.losses
+            {"cause": x.cause, "month": x.month, "seconds": to_seconds(x.elapsed_ms), "amount": x.amount}
+            for x in usage.losses
         ],
         "used_amount": usage.used,
         "used_through": usage.used_through,

@@ -1,0 +1,94 @@
+"""A worker process, from start to exit."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from contextlib import AsyncExitStack, suppress
+from typing import Any, NoReturn
+
+from rftbill import logging_setup
+from rftbill.admin.progress import gauge
+from rftbill.admin.setup import require_pair, require_partitions
+from rftbill.errors import RftbillError
+from rftbill.kafka import clients
+from rftbill.settings import Settings
+from rftbill.stream.app import build_app
+from rftbill.stream.flush import flush_for_ever
+from rftbill.stream.health import Health
+from rftbill.stream.ownership import take_over_for_ever
+from rftbill.stream.settle import settle_for_ever
+from rftbill.stream.watch import read_books_for_ever, watch_for_ever
+from rftbill.stream.worker import Worker
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.schema import require_current
+
+_DRAIN_SECONDS = 8
+_log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    """A server that cannot be reached at the start is an error; one that goes away later is waited for."""
+    asyncio.run(_run(settings))
+
+
+async def _run(settings: Settings) -> None:
+    async with AsyncExitStack() as stack:
+        kafka = await stack.enter_async_context(gauge(settings))
+        await require_partitions(settings, kafka.cluster)
+        warehouse = Warehouse(settings, "worker", timeout_seconds=60)
+        require_current(warehouse)
+        require_pair(warehouse, kafka.cluster)
+        producer = await stack.enter_async_context(clients.producer(settings))
+        logging_setup.configure(settings)
+        health, worker = Health(settings), Worker(settings, kafka, producer, warehouse)
+        try:
+            await _serve(worker, health)
+        except RftbillError as error:
+            _log.error("Stopping: %s", error)
+            await _exit(worker, 1)
+        except Exception:
+            _log.exception("Stopping on an unexpected error")
+            await _exit(worker, 1)
+        await _exit(worker, 0)
+
+
+async def _serve(worker: Worker, health: Health) -> None:
+    await worker.read_books((await worker.kafka(worker.gauge.ends))[worker.gauge.books])
+    app, stop = build_app(worker), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await app.start()
+    # Jobs hold no cycles, and a collection costs more the more of them there are.
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 1000)
+
+    flushing = asyncio.create_task(flush_for_ever(worker))
+    others = [
+        worker.member.read_for_ever(),
+        take_over_for_ever(worker),
+        settle_for_ever(worker),
+        read_books_for_ever(worker),
+        watch_for_ever(worker, health),
+        stop.wait(),
+    ]
+    tasks: list[asyncio.Future[Any]] = [flushing, worker.failure, *map(asyncio.ensure_future, others)]
+    for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+        task.result()
+
+    _log.info("Draining")
+    worker.stopping = True
+    worker.flush_now.set()
+    try:
+        await asyncio.wait_for(flushing, _DRAIN_SECONDS)
+    except TimeoutError:
+        _log.warning("Stopping without a last flush; the next owner reads those records again")
+
+
+async def _exit(worker: Worker, status: int) -> NoReturn:
+    with suppress(Exception):
+        await worker.member.leave()
+    logging.shutdown()
+    # Faust's own stop can wait for ever on a broker that is gone, and nothing is left to save.
+    os._exit(status)

@@ -1,0 +1,305 @@
+"""Faust, fitted for money. Every private call into Faust or aiokafka is here, which is why both are pinned.
+
+As it comes, Faust commits offsets that the changelog has not caught up with, skips records that raise,
+drops fetched records at a rebalance, reads aborted transactions and spends four tasks on each record. Here
+it runs the group membership, the agents and the table; it never commits, recovers or produces by itself,
+and an agent gets a whole fetch at a time.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import faust
+from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from faust.app.base import BootStrategy
+from faust.tables.manager import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, Message
+
+from rftbill.errors import RftbillError
+from rftbill.kafka import batches
+from rftbill.kafka.clients import connection_options
+from rftbill.kafka.reading import Offsets
+from rftbill.kafka.topics import Topics
+from rftbill.settings import Settings
+from rftbill.stream.partition import Fetch, Partition
+from rftbill.stream.table import Table
+
+T = TypeVar("T")
+_FETCH_RECORDS = 20_000
+_FETCH_WAIT_MS = 100
+_CALL_SECONDS = 20
+_log = logging.getLogger("faust")
+
+
+class Membership(NamedTuple):
+    member_id: str
+    generation: int  # the consumer group's
+
+
+class Mark(NamedTuple):
+    """What the broker last said of a partition."""
+
+    end: int
+    at: float
+
+
+class Reader(Protocol):
+    """The worker, as the consumer sees it."""
+
+    def wanted(self) -> Offsets: ...
+    def assigned(self, assigned: set[TopicPartition], membership: Membership) -> None: ...
+    def fetched(self, marks: dict[TopicPartition, Mark]) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Heartbeats go out from this thread, so a busy event loop does not cost the worker its partitions."""
+
+    logger = _log
+
+    def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> AIOKafkaConsumer:
+        settings: Settings = self.app.settings  # type: ignore[attr-defined]
+        session_ms = int(settings.session_timeout_seconds * 1000)
+        return AIOKafkaConsumer(
+            **connection_options(settings),
+            client_id="rftbill",
+            group_id=self.app.conf.id,
+            partition_assignment_strategy=[RangePartitionAssignor],  # it keeps a job's topics together
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            session_timeout_ms=session_ms,
+            rebalance_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(session_ms // 4, 1000),
+            request_timeout_ms=session_ms + 10_000,
+            max_poll_interval_ms=2**31 - 1,  # an outage of ClickHouse stops the reading, and is no fault
+            max_partition_fetch_bytes=256 << 10,
+            fetch_max_bytes=4 << 20,
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
+        )
+
+
+class GroupMember(driver.Consumer):
+    """Faust's consumer, reading from wherever the worker says that it has got to."""
+
+    reader: Reader
+    logger = _log
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    @property
+    def _kafka(self) -> AIOKafkaConsumer:
+        return self._thread._ensure_consumer()
+
+    async def _in_thread(self, call: Coroutine[Any, Any, T]) -> T:
+        assert self._thread.thread_loop
+        async with asyncio.timeout(_CALL_SECONDS):
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._thread.thread_loop))
+
+    def _membership(self) -> Membership:
+        return Membership(self._kafka._coordinator.member_id, self._kafka._coordinator.generation)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        try:
+            membership = self._membership()._replace(generation=generation_id)
+            self.reader.assigned({TopicPartition(*place) for place in assigned}, membership)
+            await super().on_partitions_assigned(assigned, generation_id)
+            self.app.flow_control.resume()
+            self.resume_flow()
+            self.app.on_rebalance_end()
+        except Exception as error:
+            self.reader.fail(error)  # aiokafka would log it and carry on
+
+    async def read_for_ever(self) -> None:
+        """Hand each fetch to its agent, and wait until it is applied or Faust has dropped it."""
+        while True:
+            rebalances = self.app.rebalancing_count
+            try:
+                fetches, marks = await self._in_thread(self._fetch(self.reader.wanted()))
+            except TimeoutError:
+                continue  # a long rebalance; whatever it fetched is fetched again
+            applied: list[asyncio.Future[None]] = []
+            for fetch in fetches:
+                if not self.app.rebalancing and rebalances == self.app.rebalancing_count:
+                    applied.append(self.loop.create_future())
+                    await self.callback(self._message(fetch, applied[-1]))
+            while applied and rebalances == self.app.rebalancing_count:
+                applied = list((await asyncio.wait(applied, timeout=0.2))[1])
+            self.reader.fetched(marks)
+
+    def _message(self, fetch: Fetch, applied: asyncio.Future[None]) -> Message:
+        value: Any = fetch, applied
+        place, generation = TP(fetch.topic, fetch.partition), self.app.consumer_generation_id
+        return Message(*place, fetch.start, 0, 0, None, None, value, None, generation_id=generation)
+
+    async def _fetch(self, wanted: Offsets) -> tuple[list[Fetch], dict[TopicPartition, Mark]]:
+        kafka = self._kafka
+        kafka._coordinator.check_errors()  # unread, a fatal error of the coordinator's would hang the worker
+        if kafka._fetcher._fetch_task.done():
+            kafka._fetcher._fetch_task.result()
+        subscription = kafka._subscription.subscription
+        assignment = subscription and subscription.assignment
+        if (
+            kafka._subscription.reassignment_in_progress
+            or not assignment
+            or not wanted.keys() & assignment.tps
+        ):
+            await asyncio.sleep(0.02)
+            return [], {}
+        states = {place: assignment.state_value(place) for place in wanted if place in assignment.tps}
+        for place, state in states.items():
+            if not state.has_valid_position or state.position != wanted[place]:
+                kafka.seek(place, wanted[place])
+        try:
+            found = await kafka.getmany(*states, timeout_ms=_FETCH_WAIT_MS, max_records=_FETCH_RECORDS)
+        except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
+            # It may be about a position that aiokafka chose before our seek.
+            if (
+                assignment.active
+                and isinstance(error, OffsetOutOfRangeError)
+                and error.args[0].items() <= wanted.items()
+            ):
+                raise RftbillError(
+                    f"Kafka no longer has records that were never read: {error.args[0]}"
+                ) from None
+            return [], {}
+        if not assignment.active:
+            return [], {}
+        fetches = [
+            Fetch(place.topic, place.partition, wanted[place], state.position, found.get(place, ()))
+            for place, state in states.items()
+            if state.position != wanted[place]
+        ]
+        return fetches, {p: Mark(s.highwater, s.timestamp / 1000) for p, s in states.items() if s.timestamp}
+
+    async def committed(self, places: Sequence[TopicPartition]) -> dict[TopicPartition, tuple[int, str]]:
+        return dict(await self._in_thread(self._kafka._coordinator.fetch_committed_offsets(places)))
+
+    async def commit_as(
+        self, offsets: Mapping[TopicPartition, tuple[int, str]], membership: Membership
+    ) -> bool:
+        """aiokafka's own commit would retry under a later membership, and so defeat Kafka's fencing."""
+
+        async def commit() -> bool:
+            if self._membership() != membership:
+                return False
+            pairs = {place: OffsetAndMetadata(*pair) for place, pair in offsets.items()}
+            await self._kafka._coordinator._do_commit_offsets(None, pairs)
+            return True
+
+        try:
+            return await self._in_thread(commit())
+        except (KafkaError, TimeoutError):
+            return False
+
+    async def leave(self) -> None:
+        """Let the others take over at once, rather than after the session's timeout."""
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._in_thread(self._kafka._coordinator._maybe_leave_group())
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust's check for a slow consumer goes by its own commits."""
+
+
+class JobTable(faust.Table[bytes, bytes]):
+    """A Faust table whose rows change only once its changelog has acknowledged them."""
+
+    @property
+    def rows(self) -> Table:
+        return self.data.data
+
+    async def write(
+        self,
+        rows: Mapping[bytes, bytes | None],
+        produce: Callable[[str, int, Sequence[batches.Record]], Awaitable[int]],
+        partition: Partition,
+    ) -> None:
+        records = [(key, value, ()) for key, value in rows.items()]
+        await produce(self.changelog_topic.get_topic_name(), partition.number, records)
+        if partition.owned:
+            for key, value in rows.items():
+                if value is None:
+                    self.rows.pop(key, None)
+                else:
+                    self.rows[key] = value
+
+
+class _Tables(TableManager):
+    """Leaves recovery to `ownership`, which fences former owners and skips no record."""
+
+    logger = _log
+
+    async def on_start(self) -> None:
+        self._tables_registered.set()
+
+    def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        pass
+
+    async def on_rebalance(self, *_: Any) -> None:
+        pass
+
+    async def wait_until_recovery_completed(self) -> bool:
+        return False
+
+
+class _WholeFetches(faust.Schema[Any, Any]):
+    def loads_key(self, *_: Any, **__: Any) -> Any:
+        return None
+
+    def loads_value(self, app: Any, message: Message, **_: Any) -> Any:
+        return message.value
+
+
+class _Boot(BootStrategy):
+    enable_kafka_producer = enable_web = enable_sensors = False
+
+    def kafka_consumer(self) -> list[Any]:
+        return [self.app.consumer]
+
+
+class App(faust.App):
+    BootStrategy = _Boot
+    logger = _log
+
+    def __init__(self, settings: Settings, reader: Reader) -> None:
+        self.settings, self._reader = settings, reader
+        super().__init__(
+            Topics(settings.topic_prefix).group,
+            store="memory://",
+            Table=JobTable,
+            TableManager=_Tables,
+            Schema=_WholeFetches,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            stream_wait_empty=False,
+            web_enabled=False,
+        )
+
+    def _new_consumer(self) -> GroupMember:
+        member = GroupMember(
+            self.transport,
+            callback=self.topics.on_message,
+            on_partitions_revoked=self._on_partitions_revoked,
+            on_partitions_assigned=self._on_partitions_assigned,
+            beacon=self.beacon,
+        )
+        member.reader = self._reader
+        return member
+
+    def _create_directories(self) -> None:
+        """The table is in memory, so workers need no folder and cannot clash over one."""
+
+    async def _producer_flush(self, logger: Any) -> None:
+        """Faust's producer is not idempotent, and is never started."""
+
+    async def crash(self, reason: BaseException) -> None:
+        self._reader.fail(reason)

@@ -1,0 +1,192 @@
+"""How jobs are laid out in the Faust table, and so in its changelog. This is a stored format.
+
+A row's key is `1 JOB PART GENERATION`, where 1 is the format. The parts are:
+
+    head N         the job's head and account (N = 0), and attempts 32N to 32N + 31
+    steps A I P    page P of chunk I of attempt A
+    command ID     a command that awaits its answer
+    retired HASH   the job's account, and the hash under which ClickHouse has its facts
+
+Faust does not fence a former owner, so the generation is in the key: an owner can overwrite only its own
+rows. Loading merges all generations, the newest first. An owner writes every part that an event names,
+changed or not, and deletes a row only after the facts in it are acknowledged elsewhere.
+"""
+
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+
+from rftbill.errors import RftbillError
+from rftbill.ledger.charges import Account
+from rftbill.ledger.job import Attempt, Head, Touched
+from rftbill.logs.charge_log import decode_command, encode_command
+from rftbill.stream.live_job import LiveJob, Part
+
+CLAIM_KEY = b"1 claim"
+_HEAD_ATTEMPTS = 32
+Table = MutableMapping[bytes, bytes]
+Archived = Mapping[tuple[str, str], bytes]  # retired facts, by job and hash
+
+
+class _HeadRow(Struct, array_like=True):
+    attempts: dict[int, Attempt]
+    head: Head | None = None
+    account: Account | None = None
+    alerts: list[str] = []
+    hold: str = ""
+    held_since: int = 0
+
+
+class _Retired(Struct, array_like=True):
+    """A `state` in `store_retired_jobs`."""
+
+    format: int
+    head: _HeadRow
+    chunks: list[tuple[int, int, list[bytes]]]
+
+
+_encode = msgpack.Encoder().encode
+_decode_head = msgpack.Decoder(_HeadRow).decode
+
+
+class Key(NamedTuple):
+    job_id: str
+    part: Part
+    generation: int
+
+
+def read_key(key: bytes) -> Key:
+    words = key.decode(errors="replace").split(" ")
+    if words[0] != "1" or len(words) < 5 or not words[-1].isdigit():
+        raise RftbillError(f"the changelog has a key that this release cannot read: {key[:100]!r}")
+    part: Part = words[2], words[3]
+    if words[2] in ("head", "steps"):
+        part = words[2], *map(int, words[3:-1][:2])
+    return Key(words[1], part, int(words[-1]))
+
+
+class Changes:
+    """What one flush does to one partition of the table."""
+
+    def __init__(self, generation: int) -> None:
+        self._suffix = b" %d" % generation
+        self.puts: dict[bytes, bytes] = {}
+        self.deletes: list[bytes] = []
+
+    def write(self, job: LiveJob, touched: Touched) -> None:
+        for attempt, index in touched.chunks:
+            chunk = job.chunks[attempt][index]
+            for page in chunk.pack():
+                self._put(
+                    job, ("steps", attempt, index), f"steps {attempt} {index} {page}", chunk.pages[page]
+                )
+        for page in {attempt // _HEAD_ATTEMPTS for attempt in touched.attempts}:
+            first = page * _HEAD_ATTEMPTS
+            row = _HeadRow({n: facts for n, facts in job.attempts.items() if 0 <= n - first < _HEAD_ATTEMPTS})
+            if page == 0:
+                row = _HeadRow(row.attempts, job.head, job.account, job.alerts, job.hold, job.held_since)
+                self._write_commands(job)
+            self._put(job, ("head", page), f"head {page}", _encode(row))
+
+    def _write_commands(self, job: LiveJob) -> None:
+        for request_id, command in job.commands.items():
+            self._put(job, ("command", request_id), f"command {request_id}", encode_command(command))
+        for part in [part for part in job.keys if part[0] in ("command", "dropped")]:
+            if part[0] == "dropped" or part[1] in job.account.request_ids:
+                self.deletes += job.keys.pop(part)
+
+    def retire(self, job: LiveJob) -> tuple[str, bytes, bytes]:
+        """Replace the job's rows with one. Returns its facts' hash, their bytes, and the row's key."""
+        facts = job.digest()
+        chunks = [
+            (a, index, chunk.pages) for a, chunks in job.chunks.items() for index, chunk in chunks.items()
+        ]
+        state = _encode(_Retired(1, _HeadRow(job.attempts, job.head, alerts=job.alerts), chunks))
+        key = self._put(job, ("retired", facts), f"retired {facts}", _encode(job.account))
+        self.deletes += [old for keys in job.keys.values() for old in keys if old != key]
+        job.keys = {("retired", facts): [key]}
+        return facts, state, key
+
+    def _put(self, job: LiveJob, part: Part, name: str, value: bytes) -> bytes:
+        key = f"1 {job.job_id} {name}".encode() + self._suffix
+        self.puts[key] = value
+        keys = job.keys.get(part, ())
+        if key not in keys:
+            self.deletes += [old for old in keys if not old.endswith(self._suffix)]
+            job.keys[part] = [*(own for own in keys if own.endswith(self._suffix)), key]
+        return key
+
+
+def retired_hashes(keys: Iterable[bytes]) -> list[tuple[str, str]]:
+    return [(key.job_id, str(key.part[1])) for key in map(read_key, keys) if key.part[0] == "retired"]
+
+
+def load_job(job_id: str, keys: Iterable[bytes], table: Table, archived: Archived) -> LiveJob:
+    job = LiveJob(job_id)
+    rows = [(read_key(key), key) for key in keys]
+    for (_, part, _), key in sorted(rows, key=lambda row: -row[0].generation):
+        job.keys.setdefault(part, []).append(key)
+        match part:
+            case ("steps", int(attempt), int(index)):
+                job.chunk(attempt, index).add_page(table[key])
+            case ("head", _):
+                _merge_head(job, _decode_head(table[key]), newest=len(job.keys[part]) == 1)
+            case ("command", str(request_id)):
+                job.commands[request_id] = decode_command(table[key])
+            case ("retired", str(facts)):
+                _merge_account(job, msgpack.decode(table[key], type=Account))
+                job.missing.add(facts)
+                restore_facts(job, archived)
+            case _:
+                raise RftbillError(f"the changelog has a key that this release cannot read: {key[:100]!r}")
+    for request_id in job.account.request_ids:
+        job.commands.pop(request_id, None)
+    return job
+
+
+def restore_facts(job: LiveJob, archived: Archived) -> None:
+    """Take in whichever of the job's missing facts are among `archived`."""
+    for facts in [facts for facts in job.missing if (job.job_id, facts) in archived]:
+        try:
+            retired = msgpack.decode(archived[job.job_id, facts], type=_Retired)
+            alone = LiveJob(job.job_id)
+            _merge_retired(alone, retired)
+            if retired.format != 1 or alone.digest() != facts:
+                continue
+        except ValueError:
+            continue  # damaged facts are missing facts: the job is held
+        _merge_retired(job, retired)
+        job.missing.remove(facts)
+
+
+def forget_missing(job: LiveJob, hashes: Iterable[str]) -> None:
+    """Go on with the facts at hand. The rows that name the others go once the head is written."""
+    for facts in list(hashes):
+        job.missing.remove(facts)
+        job.keys["dropped", facts] = job.keys.pop(("retired", facts))
+    job.touch_head()
+
+
+def _merge_retired(job: LiveJob, retired: _Retired) -> None:
+    _merge_head(job, retired.head, newest=False)
+    for attempt, index, pages in retired.chunks:
+        for page in pages:
+            job.chunk(attempt, index).add_page(page)
+
+
+def _merge_head(job: LiveJob, row: _HeadRow, *, newest: bool) -> None:
+    for number, attempt in row.attempts.items():
+        job.attempt(number).merge(attempt)
+    if row.head:
+        job.head.merge(row.head)
+        job.alerts += [alert for alert in row.alerts if alert not in job.alerts]
+        if newest:
+            job.hold, job.held_since = row.hold, row.held_since
+    if row.account:
+        _merge_account(job, row.account)
+
+
+def _merge_account(job: LiveJob, account: Account) -> None:
+    # Every account is the fold of some prefix of the charge log, so the longest has it all.
+    job.account = max(job.account, account, key=lambda one: (one.charges, len(one.request_ids)))

@@ -1,0 +1,162 @@
+"""What a worker's tasks share: its partitions, its price books, and calls that wait out an outage."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from rftbill.admin.progress import Gauge
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.kafka import clients
+from rftbill.kafka.batches import Record, send_all
+from rftbill.kafka.reading import Offsets
+from rftbill.logs.price_books import published_books
+from rftbill.settings import Settings
+from rftbill.stream.books import Books
+from rftbill.stream.outages import Outage
+from rftbill.stream.partition import Partition, Positions
+from rftbill.stream.runtime import GroupMember, JobTable, Membership
+from rftbill.stream.table import Archived
+from rftbill.warehouse.client import Warehouse
+
+T = TypeVar("T")
+# Reading stops at this much unflushed input, so an outage of ClickHouse costs bounded memory.
+MAX_UNFLUSHED_BYTES = 64 << 20
+_KAFKA_CALL_SECONDS = 20
+_BEHIND_RECORDS = 20_000
+_RETIRED = "SELECT job_id, facts, state FROM store_retired_jobs FINAL WHERE job_id IN {ids:Array(String)}"
+_log = logging.getLogger(__name__)
+
+
+class Worker:
+    books: Books
+    member: GroupMember
+    table: JobTable
+
+    def __init__(self, settings: Settings, gauge: Gauge, producer: AIOKafkaProducer, warehouse: Warehouse):
+        self.settings, self.gauge, self.topics, self.cluster = settings, gauge, gauge.topics, gauge.cluster
+        self._producer, self._warehouse = producer, warehouse
+        self.partitions: dict[int, Partition] = {}
+        self.membership: Membership | None = None
+        self.stopping = False
+        self.committed_at = time.monotonic()
+        self.flush_now = asyncio.Event()
+        self._progressed = asyncio.Event()
+        self._reading_books = asyncio.Lock()
+        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.kafka_outage = Outage("Kafka", self._passing_kafka_error)
+        # Any refusal of ClickHouse's may pass: a full disk, too many parts, a missing grant.
+        self.clickhouse_outage = Outage(
+            "ClickHouse", lambda e: str(e) if isinstance(e, RftbillError) else None
+        )
+
+    def _passing_kafka_error(self, error: Exception) -> str | None:
+        if isinstance(error, Unreachable):
+            return str(error)
+        passing = isinstance(error, KafkaError | TimeoutError)
+        return str(clients.unreachable(self.settings, error)) if passing else None
+
+    def fail(self, error: BaseException) -> None:
+        """End the process. Skipping a record is never an option."""
+        if not self.failure.done():
+            self.failure.set_exception(error)
+
+    def loaded_partitions(self) -> list[Partition]:
+        return [partition for partition in self.partitions.values() if partition.loaded]
+
+    @property
+    def behind(self) -> bool:
+        return sum(partition.lag for partition in self.partitions.values()) > _BEHIND_RECORDS
+
+    def unflushed_bytes(self) -> int:
+        return sum(partition.unflushed.size for partition in self.partitions.values())
+
+    def progress(self) -> None:
+        """Wake the tasks that wait for a fetch, a flush or a rebalance."""
+        self._progressed.set()
+        self._progressed.clear()
+
+    async def progressed(self) -> None:
+        await self._progressed.wait()
+
+    async def kafka(self, call: Callable[[], Awaitable[T]]) -> T:
+        async def bounded() -> T:
+            async with asyncio.timeout(_KAFKA_CALL_SECONDS):
+                return await call()
+
+        return await self.kafka_outage.retry(bounded)
+
+    async def clickhouse(self, call: Callable[[Warehouse], T]) -> T:
+        return await self.clickhouse_outage.retry(partial(asyncio.to_thread, call, self._warehouse))
+
+    async def produce(self, topic: str, partition: int, records: Sequence[Record]) -> int:
+        """Returns the offset after the last record, once all are acknowledged.
+
+        The producer itself retries whatever can be retried, in order. Any other error ends the process.
+        """
+        if not records:
+            return 0
+        sending = asyncio.ensure_future(send_all(self._producer, topic, partition, records))
+        await self.kafka(partial(asyncio.wait, [sending]))
+        return sending.result()
+
+    async def commit(self, positions: dict[Partition, Positions]) -> None:
+        """Kafka refuses it unless this worker's membership, and so its ownership, is still current."""
+        owned = {p: reached for p, reached in positions.items() if p.owned and reached != p.committed}
+        offsets = {
+            TopicPartition(topic, partition.number): (offset, str(partition.generation))
+            for partition, reached in owned.items()
+            for topic, offset in reached.items()
+        }
+        if not offsets or (self.membership and await self.member.commit_as(offsets, self.membership)):
+            self.committed_at = time.monotonic()
+            for partition, reached in owned.items():
+                partition.committed = reached
+
+    def wanted(self) -> Offsets:
+        """Where to read from next; nowhere while the buffers are full."""
+        if self.unflushed_bytes() >= MAX_UNFLUSHED_BYTES:
+            self.flush_now.set()
+            return {}
+        return {
+            TopicPartition(topic, partition.number): offset
+            for partition in self.loaded_partitions()
+            for topic, offset in partition.positions.items()
+            if not self.stopping
+        }
+
+    async def read_archived(self, wanted: list[tuple[str, str]]) -> Archived:
+        """The facts of retired jobs, by job and hash."""
+
+        def read(warehouse: Warehouse, job_ids: list[str]) -> Archived:
+            rows = warehouse.stream(_RETIRED, binary=["state"], ids=job_ids)
+            return {(job_id, facts): state for job_id, facts, state in rows}
+
+        found: dict[tuple[str, str], bytes] = {}
+        for first in range(0, len(wanted), 200):  # parameters travel in the URL
+            found |= await self.clickhouse(
+                partial(read, job_ids=[job for job, _ in wanted[first : first + 200]])
+            )
+        return found
+
+    async def read_books(self, end: int) -> None:
+        """Read the price books, if their topic has grown to `end`."""
+        async with self._reading_books:
+            if hasattr(self, "books") and end <= self.books.end:
+                return
+            published = await self.kafka(partial(published_books, self.settings))
+            # A charge names its book, so ClickHouse has the book first.
+            rows = [entry.row() for entry in published]
+            await self.clickhouse(lambda warehouse: warehouse.insert("store_price_books", rows))
+            self.books = Books(self.topics.price_books, end, published)
+            _log.info("Pricing by the book %s", self.books.newest.version)
+            for partition in self.loaded_partitions():
+                for job_id, job in partition.jobs.items():
+                    partition.stale.setdefault(job_id, partition.flushes + 1)
+                    if job.hold:
+                        partition.recheck.add(job_id)
