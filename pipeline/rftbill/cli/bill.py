@@ -62,8 +62,7 @@ def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.Encoder().encode_lines(charges), nl=False)
     elif charges:
-        header = ("CHARGE", "ORGANISATION", "REASON", "ITEM", "MODEL", "QUANTITY", "UNIT PRICE", "AMOUNT")
-        click.echo(table(header, (row for charge in charges for row in _rows(charge))))
+        click.echo(charge_table(charges))
         amount = sum(charge.total for charge in charges)
         click.echo(
             f"\nTotal: {amount:,} {book.currency} in {len(charges):,} charge{'s' * (len(charges) != 1)}"
@@ -72,6 +71,11 @@ def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
         click.echo("No charges: no job has been billed at a pause or an end.")
     if not clean:
         raise SystemExit(1)
+
+
+def charge_table(charges: "list[Charge]") -> str:
+    header = ("CHARGE", "ORGANISATION", "REASON", "ITEM", "MODEL", "QUANTITY", "UNIT PRICE", "AMOUNT")
+    return table(header, (row for charge in charges for row in _rows(charge)))
 
 
 def _rows(charge: "Charge") -> Iterator[tuple[str, ...]]:

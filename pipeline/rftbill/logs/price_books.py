@@ -61,6 +61,19 @@ async def published_books(settings: Settings) -> list[Published]:
     return decode_books(await read_log(settings, Topics(settings.topic_prefix).price_books))
 
 
+def past_changes(newest: PriceBook, book: PriceBook, *, correction: bool) -> list[str]:
+    """What `book` corrects. Raises if it may not follow `newest`."""
+    if newest.currency != book.currency:
+        raise RftbillError(f"the currency is {newest.currency}, and cannot become {book.currency}")
+    changes = list(corrections(newest, book, to_ms(datetime.now(UTC))))
+    if changes and not correction:
+        raise RftbillError(
+            f"this price book changes the past ({'; '.join(changes[:3])}): give the new rate a future"
+            " `from`, or publish it with `rftbill prices publish --correction`"
+        )
+    return changes
+
+
 async def publish(settings: Settings, book: PriceBook, *, correction: bool = False) -> Published:
     """Make `book` the newest, unless it is. One that changes the past needs `correction`."""
     now, changes = to_datetime(to_ms(datetime.now(UTC))), []
@@ -68,14 +81,7 @@ async def publish(settings: Settings, book: PriceBook, *, correction: bool = Fal
         newest = earlier[-1]
         if newest.book.version == book.version:
             return newest
-        if newest.book.currency != book.currency:
-            raise RftbillError(f"the currency is {newest.book.currency}, and cannot become {book.currency}")
-        changes = list(corrections(newest.book, book, to_ms(now)))
-        if changes and not correction:
-            raise RftbillError(
-                f"this price book changes the past ({'; '.join(changes[:3])}): give the new rate a future"
-                " `from`, or publish it with `rftbill prices publish --correction`"
-            )
+        changes = past_changes(newest.book, book, correction=correction)
         # ClickHouse orders books by this time, whatever the publishers' clocks say.
         now = max(now, newest.published_at + timedelta(milliseconds=1))
     published = Published(book, now, bool(changes))
