@@ -21,6 +21,12 @@ _COMMANDS = {
     "up": "up:up",
     "explain": "documents:explain",
     "invoice": "documents:invoice",
+    "close": "closing:close",
+    "reconcile": "closing:reconcile",
+    "export": "closing:export",
+    "credit": "corrections:credit",
+    "rerate": "corrections:rerate",
+    "prices": "prices:prices",
     "simulate": "simulate:simulate",
 }
 

@@ -28,6 +28,24 @@ prices_option = click.option(
 )
 
 
+class FreeText(click.ParamType):
+    """A person's words for the record, which therefore may not be blank."""
+
+    name = "text"
+
+    def __init__(self, limit: int = 2000) -> None:
+        self._limit = limit
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if not 0 < len(text := value.strip()) <= self._limit:
+            self.fail(f"must have 1 to {self._limit:,} characters", param, ctx)
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            self.fail("must be UTF-8 text", param, ctx)
+        return text
+
+
 def with_settings(*more: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the servers' flags and those named in `more`, and pass it `settings`."""
     names = (*_SERVERS, *more)

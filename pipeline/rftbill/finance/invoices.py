@@ -85,16 +85,13 @@ def load_invoice(warehouse: Warehouse, org_id: str, period: str, parties: Partie
     """`parties` serves a draft only: an issued invoice has its own. Raises `NoInvoice`."""
     period, latest = parse_period(period), selection.latest_close(warehouse)
     if latest and period <= latest.period:
-        if invoice := next(issued_invoices(warehouse, period, org_id), None):
+        if invoice := next(_issued(warehouse, period, org_id), None):
             return invoice
         raise NoInvoice(f"{period} is closed, and {org_id} has no invoice for it")
 
-    charges = (
-        f"org_id = {{org_id:String}} AND NOT {selection.covered(latest)}"
-        f" AND {selection.open_period(latest)} = {{period:String}}"
-    )
+    charges = f"org_id = {{org_id:String}} AND {selection.drafted(latest, period)}"
     sql = f"SELECT {_CHARGE} FROM store_charges FINAL WHERE {charges} ORDER BY job_id, number"
-    if not (rows := list(warehouse.stream(sql, org_id=org_id, period=period))):
+    if not (rows := list(warehouse.stream(sql, org_id=org_id))):
         raise NoInvoice(f"{org_id} has no charges in {period}")
     notes = selection.job_notes(warehouse, charges, period, org_id=org_id)
     jobs = _jobs(period, rows, (note for _, note in notes))
@@ -107,8 +104,18 @@ def load_invoice(warehouse: Warehouse, org_id: str, period: str, parties: Partie
     )
 
 
-def issued_invoices(warehouse: Warehouse, period: str, org_id: str | None = None) -> Iterator[Invoice]:
-    """A closed month's invoices by number, one in memory at a time; or only one organisation's."""
+def month_invoices(warehouse: Warehouse, period: str, parties: Parties) -> Iterator[Invoice]:
+    """Every organisation's, one in memory at a time."""
+    latest = selection.latest_close(warehouse)
+    if latest and period <= latest.period:
+        return _issued(warehouse, period)
+    sql = (
+        f"SELECT DISTINCT org_id FROM store_charges WHERE {selection.drafted(latest, period)} ORDER BY org_id"
+    )
+    return (load_invoice(warehouse, row["org_id"], period, parties) for row in warehouse.query(sql))
+
+
+def _issued(warehouse: Warehouse, period: str, org_id: str | None = None) -> Iterator[Invoice]:
     whose = "period = {period:String}" if org_id is None else _ONE_INVOICE
     for row in warehouse.query(
         f"SELECT * FROM store_invoices FINAL WHERE {whose} AND period IN (SELECT period FROM store_closes)"

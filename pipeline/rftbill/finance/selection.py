@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from rftbill.finance.periods import next_period, period_end
+from rftbill.finance.periods import next_period, period_end, period_start
 from rftbill.logs.close_log import Close, Cutoff, JobNote
 from rftbill.warehouse.client import Warehouse
 
@@ -41,6 +41,10 @@ def below(cutoff: Cutoff) -> str:
     return f"((log_epoch, log_offset) < ({cutoff.epoch:d}, [{offsets}][log_partition + 1]))"
 
 
+def dated_in(period: str) -> str:
+    return f"({dated_before(period_end(period))} AND NOT {dated_before(period_start(period))})"
+
+
 def covered(closed: Closed | None) -> str:
     return f"({dated_before(period_end(closed.period))} AND {below(closed.cutoff)})" if closed else "0"
 
@@ -53,6 +57,11 @@ def open_period(latest: Closed | None) -> str:
     """The month that a charge which is not yet invoiced will go on: its own, or else the next open one."""
     own = "formatDateTime(at, '%Y-%m')"
     return f"greatest({own}, '{next_period(latest.period)}')" if latest else own
+
+
+def drafted(latest: Closed | None, period: str) -> str:
+    """What an open month's invoices would have, were it closed now."""
+    return f"(NOT {covered(latest)} AND {open_period(latest)} = '{period}')"
 
 
 # The lost work of steps that began by the month's end, less what earlier invoices showed.

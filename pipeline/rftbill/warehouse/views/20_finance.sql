@@ -30,3 +30,44 @@ SELECT job_id, org_id, model, loss.month AS period, loss.cause AS cause, loss.se
     loss.amount AS amount
 FROM store_jobs FINAL
 ARRAY JOIN losses AS loss;
+
+CREATE OR REPLACE VIEW uninvoiced_charges AS
+WITH (
+    SELECT max(formatDateTime(addMonths(toDate(concat(period, '-01')), 1), '%Y-%m')) FROM store_closes
+) AS first_open
+SELECT org_id, greatest(formatDateTime(at, '%Y-%m'), assumeNotNull(first_open)) AS period, charge_id, job_id,
+    number, reason, at, toBool(formatDateTime(at, '%Y-%m') < period) AS prior_period, currency, total, note
+FROM charges
+WHERE (org_id, job_id, number) NOT IN (SELECT org_id, job_id, number FROM invoice_charges);
+
+-- A job has earned the worth of its kept steps that began by the month's end. Once it is over and charged
+-- it has earned its charges instead, since a corrected price book does not reach it by itself.
+CREATE OR REPLACE VIEW accrued_revenue AS
+WITH
+    arraySort(mapKeys(used_through)) AS worked,
+    arrayMap(month -> toDate(concat(month, '-01')), arrayConcat(worked, charged.periods)) AS months,
+    ended_at IS NOT NULL AND NOT due AND hold = '' AS is_over,
+    if(is_over, arrayMax(months), greatest(arrayMax(months), toDate(now('UTC')))) AS last_month
+SELECT period, org_id, job_id,
+    if(
+        is_over AND period >= worked[-1],
+        arraySum(charged.totals),
+        used_through[arrayLast(month -> month <= period, worked)]
+    ) AS earned,
+    arraySum(arrayFilter((total, month) -> month <= period, charged.totals, charged.periods)) AS invoiced,
+    earned - invoiced AS amount
+FROM store_jobs FINAL
+LEFT JOIN (
+    SELECT job_id, groupArray(period) AS periods, groupArray(total) AS totals
+    FROM (
+        SELECT job_id, toString(period) AS period, total FROM invoice_charges WHERE reason != 'credit'
+        UNION ALL
+        SELECT job_id, period, total FROM uninvoiced_charges WHERE reason != 'credit'
+    )
+    GROUP BY job_id
+) AS charged USING job_id
+ARRAY JOIN arrayMap(
+    later -> formatDateTime(addMonths(arrayMin(months), later), '%Y-%m'),
+    range(if(empty(months), 0, dateDiff('month', arrayMin(months), last_month) + 1))
+) AS period
+WHERE amount != 0;

@@ -1,0 +1,192 @@
+"""The controller's commands: close, reconcile and export."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterable
+
+import click
+
+from rftbill.cli.options import FreeText, with_settings
+from rftbill.cli.progress import progress
+from rftbill.cli.tables import printable, table
+from rftbill.errors import RftbillError
+from rftbill.settings import Settings
+
+_LISTED = 50
+
+_month_argument = click.argument("month", metavar="YYYY-MM")
+_wait_option = click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the workers may take to catch up.",
+)
+
+
+@click.command()
+@_month_argument
+@click.option("--dry-run", is_flag=True, help="Show what blocks it and what it would issue; change nothing.")
+@click.option(
+    "--override", type=FreeText(), metavar="REASON", help="Close despite what blocks it, and record why."
+)
+@_wait_option
+@with_settings("parties")
+def close(settings: Settings, month: str, dry_run: bool, override: str | None, wait: float) -> None:
+    """Close a finished UTC month for good, and issue its invoices.
+
+    Months close oldest first. Holds, unresolved dead letters and a pipeline that is behind block a close.
+    It is safe to kill and to repeat.
+
+    \b
+    Example:
+      rftbill close 2026-09 --dry-run
+      rftbill close 2026-09 --parties parties.toml
+    """
+    import asyncio
+
+    from rftbill.finance.close import Request, close_month
+    from rftbill.finance.parties import read_parties
+    from rftbill.finance.periods import parse_period
+
+    request = Request(parse_period(month), read_parties(settings.parties), wait, override or "", dry_run)
+    with progress() as show:
+        outcome = asyncio.run(close_month(settings, request, lambda state: show(f"Waiting: {state}")))
+    period, decided = request.period, outcome.close
+    if outcome.blockers:
+        reason = decided and decided.override_reason
+        click.echo(printable(f"Overridden ({reason}):" if reason else f"What blocks closing {period}:"))
+        click.echo("".join(f"  - {printable(blocker)}\n" for blocker in outcome.blockers))
+    if outcome.state == "blocked":
+        raise RftbillError(f"{period} was not closed: clear these, or give --override REASON")
+    if decided is None:
+        click.echo(f"{period} is before the first closed month, so it counts as closed and has no invoices.")
+        return
+
+    invoices = decided.invoices
+    if invoices:
+        rows = (
+            (one.invoice_id, one.org_id, one.charges, f"{one.total:,}", "credit note" * (one.total < 0))
+            for one in invoices
+        )
+        click.echo(table(("INVOICE", "ORGANISATION", "CHARGES", "TOTAL", ""), rows) + "\n")
+    summary = "no invoices"
+    if invoices:
+        summary = (
+            f"{len(invoices):,} invoice{'s' * (len(invoices) != 1)}, {decided.total:,} {invoices[0].currency}"
+        )
+    messages = {
+        "closed": f"Closed {period}: {summary}.",
+        "was_closed": f"{period} was already closed on {decided.closed_at:%F}: {summary}.",
+        "preview": f"Dry run, nothing changed. Closing {period} would issue {summary}.",
+    }
+    click.echo(messages[outcome.state])
+    unnamed = [one.org_id for one in invoices if one.org_id not in request.parties.customers]
+    if settings.parties and unnamed and outcome.state != "was_closed":
+        names = ", ".join(unnamed[:_LISTED]) + ", ..." * (len(unnamed) > _LISTED)
+        click.echo(f"Not in {settings.parties}, so named by id: {names}", err=True)
+
+
+@click.command()
+@click.argument("month", metavar="[YYYY-MM]", required=False)
+@_wait_option
+@with_settings()
+def reconcile(settings: Settings, month: str | None, wait: float) -> None:
+    """Check that events, jobs, charges and invoices add up; exit 1 if not.
+
+    Reported time and tokens must equal billed + captured + pending + lost + free + excluded, and charges
+    must equal invoiced + uninvoiced. A month chooses the charges dated in it, and the jobs active in it.
+
+    \b
+    Example:
+      rftbill reconcile 2026-09
+    """
+    from rftbill.finance.periods import parse_period
+    from rftbill.finance.reconcile import report
+    from rftbill.finance.reconcile.jobs import FATES, measures, shown
+
+    result = report.reconcile(settings, None if month is None else parse_period(month), wait)
+    sides, tokens = ("reported", *FATES), measures(result.totals)[1:]
+    seconds = [shown("time", result.totals[f"{side} time"]) for side in sides]
+    counts = [f"{sum(result.totals[f'{side} {measure}'] for measure in tokens):,}" for side in sides]
+    labels = ("reported", *(f"{'+' if index else '='} {fate}" for index, fate in enumerate(FATES)))
+    click.echo(table(("", "SECONDS", "TOKENS"), zip(labels, seconds, counts, strict=True)) + "\n")
+    amounts = (f"{amount:,.2f}" for amount in result.invoicing[:3])
+    click.echo(
+        table(("", "AMOUNT"), zip(("charges", "= invoiced", "+ uninvoiced"), amounts, strict=True)) + "\n"
+    )
+    if result.moving:
+        click.echo(f"Jobs left out because events were arriving for them: {result.moving:,}")
+    for difference in result.differences[:_LISTED]:
+        click.echo(printable(difference))
+    if count := len(result.differences):
+        listed = f", the first {_LISTED} listed" * (count > _LISTED)
+        raise RftbillError(
+            f"not reconciled: {count:,} difference{'s' * (count > 1)}{listed}. {result.caveat}".strip()
+        )
+    click.echo(f"Reconciled: {result.jobs:,} job{'s' * (result.jobs != 1)}, no differences.")
+
+
+@click.group()
+def export() -> None:
+    """Write a month as CSV for FinOps tools or the general ledger.
+
+    \b
+    Example:
+      rftbill export focus 2026-09 > focus-2026-09.csv
+    """
+
+
+@export.command()
+@_month_argument
+@click.option("--org", metavar="ORG", help="Only this organisation's lines, as for its own FinOps tool.")
+@with_settings("parties")
+def focus(settings: Settings, month: str, org: str | None) -> None:
+    """Write a month's invoice lines as FOCUS 1.2 CSV.
+
+    While the month is open they are its drafts' lines, with no InvoiceId.
+
+    \b
+    Example:
+      rftbill export focus 2026-09 --org org-acme > acme-2026-09.csv
+    """
+    from rftbill.finance.exports.focus import ListPrices, focus_rows
+    from rftbill.finance.invoices import load_invoice, month_invoices
+    from rftbill.finance.parties import read_parties
+    from rftbill.finance.periods import parse_period
+    from rftbill.warehouse.client import Warehouse
+    from rftbill.warehouse.history import price_books
+
+    period, parties = parse_period(month), read_parties(settings.parties)
+    warehouse = Warehouse(settings, "reader")
+    list_prices = ListPrices(price_books(warehouse).values())
+    if org is None:
+        _write_csv(focus_rows(month_invoices(warehouse, period, parties), list_prices))
+    else:
+        _write_csv(focus_rows([load_invoice(warehouse, org, period, parties)], list_prices))
+
+
+@export.command()
+@_month_argument
+@click.option("--accruals", is_flag=True, help="Add unbilled revenue at the month's end, and its reversal.")
+@with_settings()
+def journal(settings: Settings, month: str, accruals: bool) -> None:
+    """Write a closed month as balanced double-entry CSV.
+
+    \b
+    Example:
+      rftbill export journal 2026-09 --accruals > journal-2026-09.csv
+    """
+    from rftbill.finance.exports.journal import journal_rows
+    from rftbill.finance.periods import parse_period
+    from rftbill.warehouse.client import Warehouse
+
+    _write_csv(journal_rows(Warehouse(settings, "reader"), parse_period(month), accruals=accruals))
+
+
+def _write_csv(rows: Iterable[list[str]]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    csv.writer(sys.stdout).writerows(rows)

@@ -1,0 +1,158 @@
+"""The commands by which a person changes what a job pays: credit and rerate."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from rftbill.cli.bill import charge_table
+from rftbill.cli.options import FreeText, with_settings
+from rftbill.cli.progress import progress
+from rftbill.cli.tables import printable
+from rftbill.errors import RftbillError
+from rftbill.settings import Settings
+
+if TYPE_CHECKING:
+    from rftbill.ledger.charges import Charge, Declined
+
+_timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for a worker's answer.",
+)
+_REASON_HELP = "Why. The customer may see it."
+
+
+@click.command()
+@click.argument("job")
+@click.argument("amount")
+@click.option("--reason", type=FreeText(), required=True, help=_REASON_HELP)
+@click.option("--approver", type=FreeText(200), required=True, metavar="NAME", help="Who allowed it.")
+@click.option(
+    "--id",
+    "key",
+    type=FreeText(200),
+    required=True,
+    metavar="KEY",
+    help="A job gets one credit for each key.",
+)
+@_timeout_option
+@with_settings()
+def credit(
+    settings: Settings, job: str, amount: str, reason: str, approver: str, key: str, timeout: float
+) -> None:
+    """Credit a job, up to what it was billed; safe to repeat.
+
+    It goes on this month's invoice.
+
+    \b
+    Example:
+      rftbill credit ftjob-a 25.00 --reason "Slow grader on 3 May" --approver support-lead --id TICKET-4711
+    """
+    import asyncio
+
+    from rftbill.finance.credits import give_credit, new_credit, parse_amount
+
+    request = new_credit(job, parse_amount(amount), key, reason, approver)
+    charge, is_new = asyncio.run(give_credit(settings, request, timeout))
+    what = f"{-charge.total:,} {charge.currency} to {charge.org_id}, as charge {charge.charge_id}"
+    click.echo(f"Credited {what}." if is_new else f"Nothing changed: this key has already credited {what}.")
+
+
+@click.command()
+@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@click.option("--org", "orgs", multiple=True, metavar="ORG", help="Choose this organisation's jobs.")
+@click.option("--model", "models", multiple=True, metavar="MODEL", help="Choose jobs charged for this model.")
+@click.option("--all", "every", is_flag=True, help="Choose every job that has a charge.")
+@click.option("--apply", is_flag=True, help="Issue the adjustments. Without it, this is only a preview.")
+@click.option("--reason", type=FreeText(), help=_REASON_HELP)
+@click.option("--approver", type=FreeText(200), metavar="NAME", help="Who allowed it.")
+@click.option(
+    "--accept-facts",
+    is_flag=True,
+    help="Bill a named job by the facts at hand, though its archived steps are lost.",
+)
+@_timeout_option
+@with_settings()
+def rerate(
+    settings: Settings,
+    jobs: tuple[str, ...],
+    orgs: tuple[str, ...],
+    models: tuple[str, ...],
+    every: bool,
+    apply: bool,
+    reason: str | None,
+    approver: str | None,
+    accept_facts: bool,
+    timeout: float,
+) -> None:
+    """Bring jobs to the newest price book by adjustments, after a preview.
+
+    Publish the correction first. Repeating a re-rating changes nothing.
+
+    \b
+    Example:
+      rftbill rerate --org org-acme
+      rftbill rerate --org org-acme --apply --reason "Contract price from 1 May" --approver controller
+    """
+    if bool(jobs) + bool(orgs or models) + every != 1:
+        raise click.UsageError("choose the jobs in one way: by name, by --org and --model, or with --all")
+    if apply and not (reason and approver):
+        raise click.UsageError("--apply needs --reason and --approver")
+    if accept_facts and not jobs:
+        raise click.UsageError("--accept-facts may refund work, so name each job")
+    import asyncio
+
+    from rftbill.admin.progress import wait
+    from rftbill.finance import rerating
+    from rftbill.finance.requests import ask
+    from rftbill.ledger.charges import Charge, Declined
+    from rftbill.warehouse.client import Warehouse
+    from rftbill.warehouse.history import price_books
+
+    warehouse = Warehouse(settings, "operator" if apply else "reader")
+    if apply:
+        asyncio.run(wait(settings, timeout))  # until every worker has the newest book
+    *_, book = price_books(warehouse).values()
+    if not (chosen := list(dict.fromkeys(jobs)) or rerating.charged_jobs(warehouse, orgs, models)):
+        raise RftbillError("no job with a charge matches")
+    previews: list[Charge | Declined] = []
+    with progress() as show:
+        for job_id in chosen:
+            show(f"Previewing: {len(previews):,} of {len(chosen):,} jobs")
+            previews.append(rerating.preview(warehouse, job_id, book))
+    click.echo(f"Preview at price book {book.version}:")
+    _show(previews, book.currency)
+    changing = [one.job_id for one in previews if isinstance(one, Charge) or accept_facts]
+    if not (apply and changing):
+        click.echo(
+            "Nothing changed." + " To issue these, add --apply, --reason and --approver." * bool(changing)
+        )
+        return
+
+    commands = rerating.new_rerates(changing, book, reason or "", approver or "", accept_facts)
+    answers = asyncio.run(ask(settings, warehouse, commands, timeout))
+    click.echo("\nIssued:")
+    _show(answers, book.currency)
+    expected = {one.job_id for one in previews if isinstance(one, Charge)}
+    if any(isinstance(answer, Declined) and answer.job_id in expected for answer in answers):
+        raise RftbillError("not every adjustment in the preview was issued")
+
+
+def _show(answers: "list[Charge | Declined]", currency: str) -> None:
+    from rftbill.ledger.charges import Charge
+
+    charges = [answer for answer in answers if isinstance(answer, Charge)]
+    if charges:
+        click.echo(charge_table(charges))
+    unchanged: dict[str, list[str]] = {}
+    for answer in answers:
+        if not isinstance(answer, Charge):
+            unchanged.setdefault(answer.cause, []).append(answer.job_id)
+    for cause, job_ids in unchanged.items():
+        more = f" and {len(job_ids) - 5:,} more" * (len(job_ids) > 5)
+        click.echo(printable(f"No adjustment for {', '.join(job_ids[:5])}{more}: {cause}"))
+    amount = sum(charge.total for charge in charges)
+    click.echo(f"Total: {amount:+,.2f} {currency} in {len(charges):,} adjustment{'s' * (len(charges) != 1)}")

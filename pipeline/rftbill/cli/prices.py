@@ -1,0 +1,139 @@
+"""`rftbill prices`: reading, checking and publishing price books."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rftbill.cli.options import with_settings
+from rftbill.cli.tables import table
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.settings import Settings
+
+if TYPE_CHECKING:
+    from rftbill.ledger.price_book import PriceBook
+
+_file_argument = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+_correction_option = click.option(
+    "--correction", is_flag=True, help="Allow it to change a past price or a term."
+)
+
+
+@click.group()
+def prices() -> None:
+    """Show, check and publish price books.
+
+    \b
+    Example:
+      rftbill prices show --toml > prices.toml
+      rftbill prices publish prices.toml
+    """
+
+
+@prices.command()
+@click.argument("version", required=False)
+@click.option("--toml", is_flag=True, help="As a file to edit and publish.")
+@with_settings()
+def show(settings: Settings, version: str | None, toml: bool) -> None:
+    """Show the newest price book, or the version that a charge names.
+
+    \b
+    Example:
+      rftbill prices show
+    """
+    from rftbill.finance.prices import RATE_HEADER, as_toml, rate_row, terms
+    from rftbill.warehouse.client import Warehouse
+    from rftbill.warehouse.history import price_books
+
+    books = price_books(Warehouse(settings, "reader"))
+    *_, newest = books
+    if (book := books.get(version or newest)) is None:
+        raise RftbillError(
+            f"there is no price book {version!r}; the latest are {', '.join(list(books)[-5:])}"
+        )
+    if toml:
+        click.echo(as_toml(book))
+        return
+    click.echo(f"Price book {book.version}" + (", the newest" if book.version == newest else ""))
+    click.echo("".join(f"  {name}: {value}\n" for name, value in terms(book).items()))
+    click.echo(table(RATE_HEADER, map(rate_row, book.rates)))
+
+
+@prices.command()
+@_file_argument
+@_correction_option
+@with_settings()
+def check(settings: Settings, file: Path, correction: bool) -> None:
+    """Check a price book, and show how it differs from the newest.
+
+    It exits 1 if `publish` would refuse it. With no server at hand it checks the file alone.
+
+    \b
+    Example:
+      rftbill prices check prices.toml
+    """
+    from rftbill.ledger.price_book import read_price_book
+    from rftbill.logs.price_books import past_changes
+    from rftbill.warehouse.client import Warehouse
+    from rftbill.warehouse.history import price_books
+
+    book = read_price_book(file)
+    click.echo(f"A valid price book: version {book.version}, {len(book.rates):,} rates")
+    try:
+        *_, newest = price_books(Warehouse(settings, "reader")).values()
+    except Unreachable as error:
+        click.echo(f"Not compared with the published one: {error}", err=True)
+        return
+    _show_difference(newest, book)
+    for change in past_changes(newest, book, correction=correction):
+        click.echo(f"Corrects the past: {change}")
+
+
+@prices.command()
+@_file_argument
+@_correction_option
+@with_settings()
+def publish(settings: Settings, file: Path, correction: bool) -> None:
+    """Make a price book the newest.
+
+    Running workers take it up at once, and charge the held jobs that it prices. A correction reaches a job
+    at its next charge, or by `rftbill rerate`.
+
+    \b
+    Example:
+      rftbill prices publish prices.toml
+    """
+    import asyncio
+
+    from rftbill.admin.setup import require_pair
+    from rftbill.ledger.price_book import read_price_book
+    from rftbill.logs import price_books as log
+    from rftbill.logs.cluster import read_cluster
+    from rftbill.warehouse.client import Warehouse
+
+    book, warehouse = read_price_book(file), Warehouse(settings, "operator")
+    require_pair(warehouse, asyncio.run(read_cluster(settings)))
+    if earlier := asyncio.run(log.published_books(settings)):
+        _show_difference(earlier[-1].book, book)
+    published = asyncio.run(log.publish(settings, book, correction=correction))
+    warehouse.insert("store_price_books", [published.row()])
+    if earlier and earlier[-1].book.version == book.version:
+        return
+    click.echo(f"Published price book {book.version}" + " as a correction" * published.correction + ".")
+    if published.correction:
+        click.echo(
+            "Jobs already charged are unchanged: preview their adjustments with `rftbill rerate --all`."
+        )
+
+
+def _show_difference(old: "PriceBook", new: "PriceBook") -> None:
+    from rftbill.finance.prices import RATE_HEADER, changed_rates, changed_terms
+
+    if old.version == new.version:
+        click.echo(f"Nothing changes: {new.version} is the newest price book already.")
+        return
+    click.echo(f"Changes from price book {old.version}:")
+    for change in changed_terms(old, new):
+        click.echo(f"  {change}")
+    if rates := changed_rates(old, new):
+        click.echo(table(("", *RATE_HEADER), rates))

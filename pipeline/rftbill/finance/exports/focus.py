@@ -1,0 +1,136 @@
+"""Invoice lines as a FOCUS 1.2 dataset. An empty cell is a null."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal, localcontext
+
+from rftbill.finance.csv_cells import text_cell
+from rftbill.finance.invoices import Invoice, InvoiceJob, InvoiceLine
+from rftbill.finance.periods import period_end, period_start
+from rftbill.ledger.price_book import PriceBook, Rate
+from rftbill.ledger.tally import GRADER_ITEMS
+from rftbill.ledger.units import to_ms
+
+COLUMNS = """
+    BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd BillingPeriodStart
+    ChargeCategory ChargeClass ChargeDescription ChargeFrequency ChargePeriodEnd ChargePeriodStart
+    ConsumedQuantity ConsumedUnit ContractedCost ContractedUnitPrice EffectiveCost InvoiceId InvoiceIssuerName
+    ListCost ListUnitPrice PricingCategory PricingQuantity PricingUnit ProviderName PublisherName ResourceId
+    ResourceName ResourceType ServiceCategory ServiceName ServiceSubcategory SkuId SkuMeter SkuPriceDetails
+    SkuPriceId SubAccountId SubAccountName x_ChargeId x_ChargeReason
+""".split()  # noqa: SIM905
+_METERS = {
+    "training": "Training time",
+    "grader_input": "Grader input tokens",
+    "grader_cached_input": "Grader cached input tokens",
+    "grader_output": "Grader output tokens",
+}
+
+
+class ListPrices:
+    """The list price behind a line that was billed at an organisation's own rate."""
+
+    def __init__(self, books: Iterable[PriceBook]) -> None:
+        """Oldest first, so that publishing another changes no earlier export."""
+        self._own: dict[tuple[str, str, str], list[tuple[Rate, PriceBook]]] = defaultdict(list)
+        for book in books:
+            for rate in book.rates:
+                self._own[rate.kind, rate.model, rate.org_id].append((rate, book))
+
+    def of(self, org_id: str, line: InvoiceLine) -> Decimal:
+        kind, index = (
+            ("training", 0) if line.item == "training" else ("grader", GRADER_ITEMS.index(line.item))
+        )
+        at = to_ms(line.at)
+        for rate, book in self._own.get((kind, line.model, org_id), ()):
+            if rate.since <= at and rate.prices[index] == line.unit_price:
+                listed = book.prices(rate.kind, line.model, "", min(at, rate.until - 1))
+                return listed[index] if listed else line.unit_price
+        return line.unit_price
+
+
+def focus_rows(invoices: Iterable[Invoice], list_prices: ListPrices) -> Iterator[list[str]]:
+    yield COLUMNS
+    for invoice in invoices:
+        for job in invoice.jobs:
+            shared = _job_cells(invoice, job)
+            billed_here: Counter[tuple[str, str, Decimal]] = Counter()
+            for line in job.lines:
+                key = line.item, line.model, line.unit_price
+                billed_here[key] += line.quantity
+                # A refund of more than this invoice has billed takes back what an earlier one did.
+                corrects = line.prior_period or (line.quantity < 0 and billed_here[key] < 0)
+                cells = shared | _line_cells(line, corrects)
+                if line.item != "credit":
+                    cells |= _usage_cells(line, list_prices.of(invoice.org_id, line))
+                yield [cells.get(column, "") for column in COLUMNS]
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%FT%T}Z"
+
+
+def _job_cells(invoice: Invoice, job: InvoiceJob) -> dict[str, str]:
+    return {
+        "BillingAccountId": invoice.org_id,
+        "BillingAccountName": text_cell(invoice.customer.name),
+        "BillingCurrency": invoice.currency,
+        "BillingPeriodStart": _time(period_start(invoice.period)),
+        "BillingPeriodEnd": _time(period_end(invoice.period)),
+        "InvoiceId": invoice.invoice_id or "",
+        **dict.fromkeys(
+            ("InvoiceIssuerName", "ProviderName", "PublisherName"), text_cell(invoice.seller.name)
+        ),
+        "ResourceId": job.job_id,
+        "ResourceType": "Fine-Tuning Job",
+        "ServiceCategory": "AI and Machine Learning",
+        "ServiceSubcategory": "Generative AI",
+        "ServiceName": "Reinforcement Fine-Tuning",
+        **dict.fromkeys(("SubAccountId", "SubAccountName"), job.project_id),
+    }
+
+
+def _line_cells(line: InvoiceLine, corrects: bool) -> dict[str, str]:
+    """All that a credit has."""
+    day = line.at.replace(hour=0, minute=0, second=0, microsecond=0)
+    return {
+        **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost", "ListCost"), f"{line.amount:f}"),
+        "ChargeCategory": "Credit",
+        "ChargeClass": "Correction" if corrects else "",
+        "ChargeDescription": text_cell(line.note),
+        "ChargeFrequency": "One-Time",
+        "ChargePeriodStart": _time(day),
+        "ChargePeriodEnd": _time(day + timedelta(days=1)),
+        "x_ChargeId": line.charge_id,
+        "x_ChargeReason": line.reason,
+    }
+
+
+def _usage_cells(line: InvoiceLine, list_price: Decimal) -> dict[str, str]:
+    is_time = line.item == "training"
+    with localcontext(prec=60):
+        quantity = round(Decimal(line.quantity) / (3600 if is_time else 1_000_000), 12)
+        # FOCUS wants these to be exactly price times quantity, so they are not rounded to the cent.
+        costs = {"ContractedCost": quantity * line.unit_price, "ListCost": quantity * list_price}
+        figures = {name: _decimal(value) for name, value in (costs | {"PricingQuantity": quantity}).items()}
+    return figures | {
+        "ChargeCategory": "Usage",
+        "ChargeDescription": f"{_METERS[line.item]}, {line.model}",
+        "ChargeFrequency": "Usage-Based",
+        "ConsumedQuantity": f"{line.quantity}.0",
+        "ConsumedUnit": "Seconds" if is_time else "Tokens",
+        "ContractedUnitPrice": f"{line.unit_price:f}",
+        "ListUnitPrice": f"{list_price:f}",
+        "PricingCategory": "Standard",
+        "PricingUnit": "Hours" if is_time else "1000000 Tokens",
+        "SkuId": f"{line.item}:{line.model}",
+        "SkuMeter": _METERS[line.item],
+        "SkuPriceId": f"{line.item}:{line.model}:{list_price:f}",
+    }
+
+
+def _decimal(value: Decimal) -> str:
+    """Always with a point, since tools guess a column's type from its text."""
+    whole, _, fraction = f"{value:f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0') or 0}"

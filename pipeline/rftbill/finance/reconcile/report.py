@@ -1,0 +1,59 @@
+"""Runs both reconciliations, and tells a difference from a job that is merely being written to."""
+
+import asyncio
+from collections import Counter
+from typing import NamedTuple
+
+from rftbill.admin import progress
+from rftbill.errors import RftbillError
+from rftbill.finance.reconcile.invoicing import Invoicing, check_invoicing
+from rftbill.finance.reconcile.jobs import Figures, active_in, differences, job_figures
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import price_books
+
+_READ_AT_ONCE = 200  # ids travel in the query's URL
+
+
+class Reconciliation(NamedTuple):
+    jobs: int
+    moving: int  # left out of `jobs` and `totals`, since their figures changed while they were read
+    totals: Figures
+    invoicing: Invoicing
+    differences: list[str]
+    caveat: str  # why the differences may be passing ones
+
+
+def reconcile(settings: Settings, period: str | None, wait_seconds: float) -> Reconciliation:
+    warehouse = Warehouse(settings, "reader", timeout_seconds=3600)
+    rounding = max(book.terms.round_to_seconds for book in price_books(warehouse).values())
+    totals: Figures = Counter()
+    suspects: dict[str, Figures] = {}
+    jobs = moving = 0
+    for job_id, figures in job_figures(warehouse, active_in(period)):
+        jobs += 1
+        if any(differences(figures, rounding)):
+            suspects[job_id] = figures
+        else:
+            totals.update(figures)
+
+    # A worker writes events, charges and jobs one after another. A true difference outlasts its catching up.
+    caveat, found, job_ids = "", [], sorted(suspects)
+    if suspects:
+        try:
+            asyncio.run(progress.wait(settings, wait_seconds))
+        except RftbillError as error:
+            caveat = f"The workers may not have stored everything yet: {error}"
+    for start in range(0, len(job_ids), _READ_AT_ONCE):
+        batch = job_ids[start : start + _READ_AT_ONCE]
+        for job_id, figures in job_figures(warehouse, "job_id IN {jobs:Array(String)}", jobs=batch):
+            causes = [f"job {job_id}: {cause}" for cause in differences(figures, rounding)]
+            if causes and figures != suspects[job_id]:
+                moving += 1
+            else:
+                totals.update(figures)
+                found += causes
+    invoicing = check_invoicing(warehouse, period)
+    return Reconciliation(
+        jobs - moving, moving, totals, invoicing, sorted(found) + invoicing.differences, caveat
+    )

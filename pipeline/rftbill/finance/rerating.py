@@ -1,0 +1,53 @@
+"""Brings chosen jobs to the newest price book, by adjustments."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from rftbill.errors import RftbillError
+from rftbill.ledger.charges import Charge, Declined, Rerate
+from rftbill.ledger.decide import Held, rerating
+from rftbill.ledger.price_book import PriceBook
+from rftbill.ledger.units import to_datetime, to_ms
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import account_of, archived_job, charges_of
+
+
+def charged_jobs(warehouse: Warehouse, org_ids: Sequence[str], models: Sequence[str]) -> list[str]:
+    """Those of any of the organisations with a line for any of the models. None given means all."""
+    rows = warehouse.stream(
+        "SELECT DISTINCT job_id FROM store_charges"
+        " WHERE (empty({orgs:Array(String)}) OR has({orgs:Array(String)}, org_id))"
+        " AND (empty({models:Array(String)}) OR hasAny({models:Array(String)}, lines.model)) ORDER BY job_id",
+        orgs=list(org_ids),
+        models=list(models),
+    )
+    return [row[0] for row in rows]
+
+
+def preview(warehouse: Warehouse, job_id: str, book: PriceBook) -> Charge | Declined:
+    """What the job's owner would answer, by the job's archived events."""
+    if not (charges := charges_of(warehouse, job_id)):
+        raise RftbillError(f"job {job_id[:200]!r} has no charges, so there is nothing to re-rate")
+    try:
+        return rerating(archived_job(warehouse, job_id), account_of(charges), book)
+    except Held as cause:
+        return Declined(job_id, "", str(cause))
+
+
+def new_rerates(
+    job_ids: Iterable[str], book: PriceBook, reason: str, approver: str, accept_facts: bool
+) -> list[Rerate]:
+    now = to_datetime(to_ms(datetime.now(UTC)))
+    return [
+        Rerate(
+            job_id=job_id,
+            request_id=uuid4().hex,
+            at=now,
+            note=reason,
+            approver=approver,
+            price_book=book.version,
+            accept_facts=accept_facts,
+        )
+        for job_id in job_ids
+    ]
