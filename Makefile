@@ -14,7 +14,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 demo: $(INSTALLED)
-	$(BIN)/rftbill demo
+	$(BIN)/rftbill demo --output build/demo
 
 # Keeps Kafka and ClickHouse running, so that test runs need not start their own.
 servers: $(INSTALLED)
