@@ -26,6 +26,7 @@ _WRITES = {
         "store_audits",
         "store_closes",
         "store_invoice_charges",
+        "store_invoice_jobs",
         "store_invoices",
         "store_price_books",
         "store_resolutions",
