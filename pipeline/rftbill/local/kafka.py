@@ -63,6 +63,7 @@ class LocalKafka(Server):
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{HOST}:{controller_port}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
         }
+        self.format_options: list[str] = []  # for the first start, such as SCRAM users
         self._jars = jars
 
     def _launch(self) -> Child:
@@ -70,9 +71,8 @@ class LocalKafka(Server):
         (self.directory / "server.properties").write_text("".join(lines))
         if not (self.directory / "data" / "meta.properties").exists():
             cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            formatter = self._java(
-                "kafka.tools.StorageTool", "format", "-c", "server.properties", f"--cluster-id={cluster_id}"
-            )
+            options = "-c", "server.properties", f"--cluster-id={cluster_id}", *self.format_options
+            formatter = self._java("kafka.tools.StorageTool", "format", *options)
             if formatter.wait(START_TIMEOUT_SECONDS) != 0:
                 raise formatter.failure("could not format its storage")
         return self._java("kafka.Kafka", "server.properties")
