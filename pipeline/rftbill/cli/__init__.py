@@ -18,6 +18,7 @@ _COMMANDS = {
     "sql": "pipeline:sql",
     "status": "operations:status",
     "users": "operations:users",
+    "demo": "demo:demo",
     "up": "up:up",
     "explain": "documents:explain",
     "invoice": "documents:invoice",
@@ -27,6 +28,11 @@ _COMMANDS = {
     "credit": "corrections:credit",
     "rerate": "corrections:rerate",
     "prices": "prices:prices",
+    "dead-letters": "dead_letters:dead_letters",
+    "audit": "recovery:audit",
+    "restore": "recovery:restore",
+    "api": "api:api",
+    "keys": "api:keys",
     "simulate": "simulate:simulate",
 }
 

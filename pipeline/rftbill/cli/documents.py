@@ -44,9 +44,9 @@ def explain(settings: Settings, job: str, as_json: bool, as_html: bool, output: 
 
     explanation = explaining.explain_job(Warehouse(settings, "reader"), job)
     if as_json:
-        _write(output, explaining.as_json(explanation))
+        write_document(output, explaining.as_json(explanation))
     else:
-        _write(output, (explaining.as_html if as_html else explaining.as_text)(explanation).encode())
+        write_document(output, (explaining.as_html if as_html else explaining.as_text)(explanation).encode())
 
 
 @click.command()
@@ -59,12 +59,12 @@ def explain(settings: Settings, job: str, as_json: bool, as_html: bool, output: 
     help="By default, what the output file's name ends in, or else html.",
 )
 @_output_option
-@with_settings()
+@with_settings("parties")
 def invoice(settings: Settings, org: str, month: str, form: str | None, output: Path) -> None:
     """Write an organisation's invoice for a month; a draft while the month is open.
 
     An issued invoice is the same, byte for byte, every time. A draft takes the seller's and the customer's
-    details from the file that RFTBILL_PARTIES names; without it, ids stand in.
+    details from the parties file; without it, ids stand in.
 
     \b
     Example:
@@ -80,10 +80,10 @@ def invoice(settings: Settings, org: str, month: str, form: str | None, output: 
     from rftbill.warehouse.client import Warehouse
 
     found = load_invoice(Warehouse(settings, "reader"), org, month, read_parties(settings.parties))
-    _write(output, FORMATS[form].render(found))
+    write_document(output, FORMATS[form].render(found))
 
 
-def _write(output: Path, document: bytes) -> None:
+def write_document(output: Path, document: bytes) -> None:
     if str(output) == "-":
         click.echo(document, nl=False)
         return
