@@ -69,6 +69,8 @@ def _whole(least: int, power: int) -> Any:
 
 
 def _unix_seconds(text: str) -> float:
+    if text[17:19] == "60":  # a leap second, which RFC 3339 allows and `datetime` does not
+        return _unix_seconds(f"{text[:17]}59{text[19:]}") + 1
     # Half a microsecond more, so that a float just below a written half millisecond still rounds up.
     seconds = milliseconds(datetime.fromisoformat(text.upper()).timestamp() + 5e-7) / 1000
     if not _YEAR_2000 <= seconds < _YEAR_2100:

@@ -185,8 +185,11 @@ class Usage:
             names = "input_tokens", "output_tokens"
         if read is None or written is None:
             raise ValueError(f"{names[read is not None]}: missing")
-        details = self.prompt_tokens_details or self.input_tokens_details
-        cached = (details and details.cached_tokens) or 0
+        chat, responses = self.prompt_tokens_details, self.input_tokens_details
+        cached, also = (chat and chat.cached_tokens) or 0, (responses and responses.cached_tokens) or 0
+        if cached and also and cached != also:
+            raise ValueError("prompt_tokens_details: the Chat Completions and Responses forms disagree")
+        cached = cached or also
         if cached > read:
             raise ValueError(f"{names[0]}_details.cached_tokens: {cached} is above {names[0]} ({read})")
         more = self.completion_tokens_details or self.output_tokens_details
