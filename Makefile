@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test lint demo install servers pins
+.PHONY: test lint schemas demo install servers pins
 
 # Pass pytest's own arguments as in: make test ARGS="tests/local -x"
 test: $(INSTALLED)
@@ -12,6 +12,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+schemas: $(INSTALLED)
+	$(BIN)/python schemas/generate.py schemas
 
 demo: $(INSTALLED)
 	$(BIN)/rftbill demo --output build/demo
