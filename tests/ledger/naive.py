@@ -1,0 +1,147 @@
+"""A second reading of the policy: slow, literal, over a plain list of events, and sharing no code.
+
+Events must be free of conflicts, with numeric times, and usage in Responses form.
+"""
+
+from collections import Counter
+from fractions import Fraction
+
+ENDS = ["job_failed", "job_cancelled", "job_succeeded"]
+HELD = "held"
+
+
+def ms(seconds):
+    return round(seconds * 1000)
+
+
+def half_up(number):
+    return int(number + Fraction(1, 2))
+
+
+class Reading:
+    def __init__(self, events, price_of, terms):
+        """`price_of(item, model, at)` gives a unit price, or None."""
+        self.price_of, self.terms = price_of, terms
+        facts = {}
+        for index, event in enumerate(sorted(events, key=lambda event: event["at"])):
+            identity = (event["type"], *(event.get(name) for name in ("attempt", "step", "usage_id")))
+            facts.setdefault(
+                index if event["type"] == "heartbeat" else identity, event | {"at": ms(event["at"])}
+            )
+        self.events = list(facts.values())
+        ends = [event for event in self.events if event["type"] in ENDS]
+        self.end = min(ends, key=lambda e: (e["at"], ENDS.index(e["type"]), e["attempt"]), default=None)
+
+    def find(self, kind, **fields):
+        return [e for e in self.events if e["type"] == kind and all(e.get(k) == v for k, v in fields.items())]
+
+    def restores(self, attempt):
+        return next((start.get("restores") for start in self.find("attempt_started", attempt=attempt)), None)
+
+    def steps(self, attempt):
+        """By number: when it began, its time as reported, its time by the wall clock, and its usages."""
+        steps, total = {}, 0
+        for step in sorted({e["step"] for e in self.events if e.get("attempt") == attempt and "step" in e}):
+            beats, commits, usages = (
+                self.find(kind, attempt=attempt, step=step)
+                for kind in ("heartbeat", "step_committed", "grader_usage")
+            )
+            if not beats + commits + usages:
+                continue
+            began = min(event["at"] - ms(event.get("seconds", 0)) for event in beats + commits + usages)
+            time = reported = max((ms(event["seconds"]) for event in commits or beats), default=0)
+            if self.restores(attempt) and step <= self.restores(attempt)["step"]:
+                steps[step] = {"repeats": True, "began": began, "reported": reported, "usages": usages}
+                continue
+            for start in self.find("attempt_started", attempt=attempt) if time else []:
+                clock = max(event["at"] for event in commits or beats) - start["at"]
+                time = max(0, min(time, clock - total))
+            total += time
+            steps[step] = {"began": began, "reported": reported, "time": time, "usages": usages}
+        return steps
+
+    def ending(self, attempt):
+        candidates = [(e["at"], 0, "crash") for e in self.find("worker_crashed", attempt=attempt)]
+        candidates += [(e["at"], 1, "pause") for e in self.find("job_paused", attempt=attempt)]
+        if self.end and self.end["attempt"] == attempt:
+            beats = self.find("heartbeat", attempt=attempt)
+            heard = max((e["at"] for e in beats + self.find("step_committed", attempt=attempt)), default=0)
+            silent = beats and self.end["at"] - heard > self.terms.heartbeat_timeout_seconds * 1000
+            crashed = self.end["type"] == "job_failed" or (self.end["type"] == "job_cancelled" and silent)
+            candidates.append((self.end["at"], 2, "crash" if crashed else "stop"))
+        at, _, how = min(candidates, default=(None, None, None))
+        return how, at
+
+    def new_steps(self, attempt):
+        return {(attempt, n): step for n, step in self.steps(attempt).items() if "repeats" not in step}
+
+    def own_steps(self, attempt):
+        how, at = self.ending(attempt)
+        steps = self.new_steps(attempt)
+        if how == "crash":
+            saved = [e["step"] for e in self.find("checkpoint_saved", attempt=attempt) if e["at"] <= at]
+            return {key: step for key, step in steps.items() if saved and key[1] <= max(saved)}
+        return {
+            key: step | {"time": min(step["time"], at - step["began"])}
+            for key, step in steps.items()
+            if step["began"] <= at
+        }
+
+    def owed(self, event):
+        """Quantity and cents by (item, model, unit price), or HELD."""
+        newest = event["attempt"]
+        billable, needed = self.own_steps(newest), [newest]
+        for earlier in range(newest):
+            if self.ending(earlier)[0] == "pause":
+                needed.append(earlier)
+                commits = [e["step"] for e in self.find("step_committed", attempt=earlier)]
+                billable |= {
+                    k: s for k, s in self.own_steps(earlier).items() if all(k[1] > n for n in commits)
+                }
+        restores, limits = self.restores(newest), []
+        while restores:
+            needed.append(restores["attempt"])
+            limits.append(restores["step"])
+            billable |= {k: s for k, s in self.new_steps(restores["attempt"]).items() if k[1] <= min(limits)}
+            restores = self.restores(restores["attempt"])
+        created = self.find("job_created")
+        if not created or not all(self.find("attempt_started", attempt=n) for n in needed if n):
+            return HELD
+
+        sums = Counter()
+        for step in billable.values():
+            parts = [("training", created[0]["model"], step["time"])]
+            if event["type"] != "job_paused" or self.terms.tokens_at == "each_event":
+                for call in step["usages"]:
+                    model, usage = call["model"], call["usage"]
+                    cached = usage["input_tokens_details"]["cached_tokens"]
+                    parts.append(("grader_input", model, usage["input_tokens"] - cached))
+                    parts.append(("grader_cached_input", model, cached))
+                    parts.append(("grader_output", model, usage["output_tokens"]))
+            for item, model, quantity in parts:
+                sums[item, model, self.price_of(item, model, step["began"])] += quantity
+        lines = {}
+        for (item, model, unit_price), quantity in (+sums).items():
+            if unit_price is None:
+                return HELD
+            per, unit = 10**6, self.terms.round_to_seconds
+            if item == "training":
+                per, quantity = 3600, half_up(Fraction(quantity, 1000 * unit)) * unit
+            if quantity:
+                lines[item, model, unit_price] = (
+                    quantity,
+                    half_up(quantity * Fraction(unit_price) * 100 / per),
+                )
+        return lines
+
+    def billing_events(self):
+        pauses, end = sorted(self.find("job_paused"), key=lambda pause: pause["attempt"]), self.end
+        if not end:
+            return pauses
+
+        def follows(pause):
+            return pause["attempt"] > end["attempt"] or (
+                pause["attempt"] == end["attempt"] and pause["at"] > end["at"]
+            )
+
+        return [*(pause for pause in pauses if not follows(pause)), end]

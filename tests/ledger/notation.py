@@ -1,0 +1,117 @@
+"""A job's events in one line, and ways to put them through the ledger.
+
+    start 2 <1.3 @50      attempt 2 starts at second 50, restoring step 3 of attempt 1
+    commit 2.4 10 @60     step 4 of attempt 2 took 10 s; `beat` is a core heartbeat, spelt alike
+    free 2 10 @60         a heartbeat in a free phase
+    save 2.4 @60          a checkpoint
+    use 2.4 a 9/2/5 @60   usage `a`: 9 input tokens, 2 of them cached, and 5 output; a model may follow
+    pause 2 @60           and likewise crash, succeed, cancel and fail
+
+In `book()` a second of training costs $1, and a token $1, $0.50 cached or $2 of output.
+"""
+
+import json
+import tomllib
+from collections.abc import Iterable
+from decimal import Decimal
+
+from rftbill.events import parse_event
+from rftbill.ledger.charges import Account, Charge
+from rftbill.ledger.decide import Held, all_charges, next_charge
+from rftbill.ledger.job import Job
+from rftbill.ledger.price_book import PriceBook
+
+ZERO_HOUR = 1_767_225_600  # 2026-01-01T00:00:00Z
+_TYPES = {
+    "create": "job_created",
+    "start": "attempt_started",
+    "commit": "step_committed",
+    "beat": "heartbeat",
+    "free": "heartbeat",
+    "save": "checkpoint_saved",
+    "use": "grader_usage",
+    "crash": "worker_crashed",
+    "pause": "job_paused",
+    "resume": "job_resumed",
+    "succeed": "job_succeeded",
+    "cancel": "job_cancelled",
+    "fail": "job_failed",
+}
+_RATES = """
+[[training]]
+model = "m"
+per_hour = "3600"
+[[grader]]
+model = "g"
+input = "1000000"
+cached_input = "500000"
+output = "2000000"
+"""
+
+
+def book(more: str = "") -> PriceBook:
+    return PriceBook(tomllib.loads(more + _RATES, parse_float=Decimal), "book")
+
+
+def _place(word: str) -> dict:
+    return dict(zip(("attempt", "step"), map(int, word.split(".")), strict=False))
+
+
+def _event(text: str) -> dict:
+    verb, *words = text.split()
+    at = words.pop(next(index for index, word in enumerate(words) if word.startswith("@")))
+    event = {"type": _TYPES[verb], "job_id": "j", "at": ZERO_HOUR + float(at.removeprefix("@"))}
+    if verb == "create":
+        return event | dict(zip(("org_id", "model"), words, strict=True))
+    event |= _place(words.pop(0)) if words else {}
+    if verb == "start" and words:
+        event["restores"] = _place(words[0].removeprefix("<"))
+    if verb in ("commit", "beat", "free"):
+        event["seconds"] = float(words[0])
+    if verb in ("beat", "free"):
+        event |= {"worker_id": "w", "phase": "rollout" if verb == "beat" else "downloading"}
+    if verb == "use":
+        read, cached, written = map(int, words[1].split("/"))
+        usage = {
+            "input_tokens": read,
+            "output_tokens": written,
+            "input_tokens_details": {"cached_tokens": cached},
+        }
+        event |= {"usage_id": words[0], "model": words[2] if words[2:] else "g", "usage": usage}
+    return event
+
+
+def events_of(story: str, *, created: bool = True) -> list[dict]:
+    return [_event(text) for text in ("create o m @0;" * created + story).split(";")]
+
+
+def add(job: Job, event: dict) -> None:
+    job.add(parse_event(json.dumps(event).encode()))
+
+
+def job_of(events: Iterable[dict]) -> Job:
+    job = Job("j")
+    for event in events:
+        add(job, event)
+    return job
+
+
+def settle(job: Job, account: Account, prices: PriceBook, *older: PriceBook) -> list[Charge]:
+    """Take every charge that is due and not held, as a worker does."""
+    taken = []
+    try:
+        while charge := next_charge(job, account, prices, {b.version: b for b in (prices, *older)}):
+            assert account.accept(charge)
+            taken.append(charge)
+            assert len(taken) < 100, "the charges never stop"
+    except Held:
+        pass
+    return taken
+
+
+def brief(charges: Iterable[Charge]) -> str:
+    return ", ".join(f"{charge.reason} {charge.total.normalize():f}" for charge in charges)
+
+
+def billed(story: str, more: str = "") -> str:
+    return brief(all_charges(job_of(events_of(story)), book(more)))
