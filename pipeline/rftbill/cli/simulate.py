@@ -23,15 +23,15 @@ def _start(text: str) -> datetime:
     try:
         start = datetime.fromisoformat(text.upper())
     except ValueError:
-        raise ValueError(f"{text!r} is not like 2025-09-01 or 2025-09-01T12:00:00Z") from None
+        raise click.BadParameter(f"{text!r} is not like 2025-09-01 or 2025-09-01T12:00:00Z") from None
     if not 2001 <= start.year < 2090:
-        raise ValueError("must be in the years 2001 to 2089")
+        raise click.BadParameter("must be in the years 2001 to 2089")
     return start if start.tzinfo else start.replace(tzinfo=UTC)
 
 
 def _dollars(text: str) -> Decimal:
     if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,2})?", text):
-        raise ValueError(f"{text!r} is not an amount like 500 or 499.50")
+        raise click.BadParameter(f"{text!r} is not an amount like 500 or 499.50")
     return Decimal(text)
 
 

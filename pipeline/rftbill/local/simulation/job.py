@@ -84,7 +84,8 @@ class Job:
             self._cancel_after_silence: 2,
             self._cancel_while_paused: 1,
             self._cancel_after_crash: 1,
-            self._fail: 4,
+            self._fail: 3,
+            self._fail_on_bad_checkpoint: 1,
         }
         count = random.choice([0, 0, 1, 1, 2, 4]) + steps // 200
         fates = random.choices(list(setbacks), list(setbacks.values()), k=count)
@@ -169,6 +170,10 @@ class Job:
         self.trainer.train_partly()
         self.trainer.forget_unsaved()
         self._end("failed", reason=self._random.choice(["the grader kept raising errors", "loss diverged"]))
+
+    def _fail_on_bad_checkpoint(self) -> None:
+        self._pause_then_roll_back()
+        self._fail()
 
     # What the fates are made of.
 

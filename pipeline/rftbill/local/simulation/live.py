@@ -4,25 +4,23 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any, get_args
+from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaProducer
 
 from rftbill import events
-from rftbill.errors import RftbillError
 from rftbill.kafka import clients
+from rftbill.kafka.reading import topic_partitions
+from rftbill.kafka.routing import route
 from rftbill.kafka.topics import Topics
 from rftbill.local.simulation.fleet import Fleet
 from rftbill.local.simulation.trainer import Event
+from rftbill.logs.cluster import read_cluster
 from rftbill.settings import Settings
 
 _TICK_MS = 100
 _EVENTS_PER_TICK = 5000  # so that a fleet that is far behind still hears alerts and signals
-_TOPIC_OF = {
-    kind: model.topic for model in get_args(events.Event) for kind in get_args(model.__annotations__["type"])
-}
 
 
 async def run_live(settings: Settings, fleet: Fleet, pace: float, stop: asyncio.Event) -> int:
@@ -31,8 +29,12 @@ async def run_live(settings: Settings, fleet: Fleet, pace: float, stop: asyncio.
     The fleet's clock runs at `pace` times real time until it reaches the present, then keeps to it.
     """
     topics = Topics(settings.topic_prefix)
+    partitions = range((await read_cluster(settings)).partitions)
+    heard = topic_partitions((topics.budget_alerts, topics.jobs), partitions)
     async with clients.producer(settings) as producer, clients.consumer(settings) as consumer:
-        await _listen_from_now(consumer, (topics.budget_alerts, topics.jobs))
+        consumer.assign(heard)
+        for partition, end in (await consumer.end_offsets(heard)).items():
+            consumer.seek(partition, end)
         reporter = _Reporter(producer, topics)
         start_ms, started = fleet.now_ms, time.monotonic()
         clock_ms = start_ms
@@ -48,14 +50,6 @@ async def run_live(settings: Settings, fleet: Fleet, pace: float, stop: asyncio.
                     fleet.pause_at_budget(alert["job_id"], Decimal(alert["budget_usd"]))
         await reporter.fail_unfinished(fleet.now_ms + 1)
     return reporter.sent
-
-
-async def _listen_from_now(consumer: AIOKafkaConsumer, topics: Iterable[str]) -> None:
-    if missing := set(topics) - await consumer.topics():
-        raise RftbillError(f"Kafka has no topic {min(missing)}: run `rftbill setup`")
-    # Only a subscription makes the consumer remember a topic's partitions.
-    consumer.subscribe(topics)
-    await consumer.seek_to_end()
 
 
 def _hear_raise(fleet: Fleet, record: bytes, clock_ms: int) -> None:
@@ -81,8 +75,9 @@ class _Reporter:
                 self._attempts[job_id] = event.get("attempt", 0)
             elif kind in ("job_succeeded", "job_cancelled", "job_failed"):
                 del self._attempts[job_id]
-            topic = self._topics.named(_TOPIC_OF[kind])
-            deliveries.append(await self._producer.send(topic, json.dumps(event).encode(), job_id.encode()))
+            record = json.dumps(event).encode()
+            topic = self._topics.named(route(record)[0])
+            deliveries.append(await self._producer.send(topic, record, job_id.encode()))
         await asyncio.gather(*deliveries)
         self.sent += len(due)
 
