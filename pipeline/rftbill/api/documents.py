@@ -1,0 +1,32 @@
+"""Finance's documents as HTTP answers, the same for the API and the dashboard."""
+
+import logging
+from typing import Literal
+
+from fastapi import Response
+
+from rftbill.api.errors import ApiError
+from rftbill.errors import RftbillError
+from rftbill.finance.documents.formats import FORMATS
+from rftbill.finance.invoices import Invoice
+
+InvoiceFormat = Literal["json", "html", "pdf", "csv"]
+
+# A document carries its own style sheet, and may do nothing else.
+DOCUMENT_POLICY = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline';"
+    " frame-ancestors 'none'; sandbox"
+}
+_log = logging.getLogger(__name__)
+
+
+def invoice_answer(invoice: Invoice, form: InvoiceFormat) -> Response:
+    try:
+        content = FORMATS[form].render(invoice)
+    except RftbillError as error:
+        _log.error("The %s invoice of %s: %s", invoice.period, invoice.org_id, error)
+        message = f"This invoice cannot be given as {form}. Ask for another format."
+        raise ApiError(406, "format_unavailable", message, "format") from None
+    download = {"Content-Disposition": f'attachment; filename="invoice-{invoice.period}.{form}"'}
+    headers = download if form in ("pdf", "csv") else DOCUMENT_POLICY
+    return Response(content, media_type=FORMATS[form].media_type, headers=headers)

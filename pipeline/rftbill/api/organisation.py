@@ -1,0 +1,160 @@
+"""All that one organisation may read. Routes and pages reach the warehouse only through this."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rftbill.api import shapes
+from rftbill.api.errors import ApiError, bad_cursor, not_found
+from rftbill.api.figures import JobFigures, Pace, Row
+from rftbill.errors import RftbillError
+from rftbill.events import JobCreated, parse_event
+from rftbill.events._fields import is_id
+from rftbill.finance.explain import Explanation, explain_job
+from rftbill.finance.invoices import Invoice, NoInvoice, list_invoices, load_invoice
+from rftbill.finance.parties import Parties
+from rftbill.finance.periods import parse_period
+from rftbill.ledger.price_book import PriceBook
+from rftbill.ledger.units import to_ms
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import charges_of
+
+_JOBS = "SELECT * FROM jobs WHERE org_id = {org:String} AND created_at IS NOT NULL"
+_CHARGED = """
+SELECT job_id, item, model, sum(quantity) AS quantity, sum(amount) AS amount FROM charge_lines
+WHERE org_id = {org:String} AND job_id IN {ids:Array(String)} AND item != 'credit'
+GROUP BY job_id, item, model
+"""
+_ALERTS = """
+SELECT * FROM budget_alerts WHERE org_id = {org:String} AND job_id IN {ids:Array(String)}
+ORDER BY at, budget_usd, level DESC
+"""
+# Not the view `events`: through FINAL, ClickHouse would read every heartbeat's payload before looking at its
+# type. Repeats do no harm to either query.
+_ARCHIVED = "FROM store_archive WHERE job_id IN {ids:Array(String)} AND NOT refused AND type ="
+_CREATIONS = f"SELECT payload {_ARCHIVED} 'job_created' ORDER BY at DESC, payload"
+_PACES = f"""
+SELECT job_id, countIf(step > 0) AS steps, sumIf(ms, step > 0) AS steps_ms,
+    maxIf(ms, step = 0) AS step_zero_ms
+FROM (
+    SELECT job_id, JSONExtractFloat(payload, 'step') AS step,
+        max(toInt64(round(JSONExtractFloat(payload, 'seconds') * 1000))) AS ms
+    {_ARCHIVED} 'step_committed' GROUP BY job_id, JSONExtractFloat(payload, 'attempt'), step
+) GROUP BY job_id
+"""
+_NUMERIC = (
+    "batch_size",
+    "compute_multiplier",
+    "eval_interval",
+    "eval_samples",
+    "learning_rate_multiplier",
+    "n_epochs",
+)
+_EFFORTS = ("default", "low", "medium", "high")
+
+
+@dataclass(frozen=True)
+class Organisation:
+    org_id: str
+    warehouse: Warehouse
+    newest_book: Callable[[], PriceBook]
+    parties: Parties
+
+    def _row(self, job_id: str) -> Row | None:
+        if not is_id(job_id):
+            return None
+        rows = self.warehouse.query(_JOBS + " AND job_id = {id:String}", org=self.org_id, id=job_id)
+        return rows[0] if rows else None
+
+    def _own(self, job_id: str) -> Row:
+        if row := self._row(job_id):
+            return row
+        raise not_found("job", "job_id")
+
+    def job(self, job_id: str) -> JobFigures:
+        return self._figures([self._own(job_id)])[0]
+
+    def jobs(self, after: str | None, limit: int) -> shapes.Page[shapes.FineTuningJob]:
+        """The newest first."""
+        sql, cursor = _JOBS, {}
+        if after:
+            if not (last := self._row(after)):
+                raise bad_cursor("jobs")
+            sql += " AND (toUnixTimestamp64Milli(created_at), job_id) < ({at:Int64}, {id:String})"
+            cursor = {"at": to_ms(last["created_at"]), "id": after}
+        sql += " ORDER BY created_at DESC, job_id DESC LIMIT {rows:UInt32}"
+        rows = self.warehouse.query(sql, org=self.org_id, rows=limit + 1, **cursor)
+        found = [figures.job() for figures in self._figures(rows[:limit])]
+        return shapes.Page(data=found, has_more=len(rows) > limit)
+
+    def charges(self, job_id: str) -> list[shapes.Charge]:
+        """The oldest first."""
+        self._own(job_id)
+        charges = charges_of(self.warehouse, job_id)
+        return [shapes.Charge.model_validate(charge) for charge in charges if charge.org_id == self.org_id]
+
+    def explanation(self, job_id: str) -> Explanation:
+        self._own(job_id)
+        found = explain_job(self.warehouse, job_id, org_id=self.org_id)
+        # A hold's cause is written for an operator.
+        return replace(found, hold="we are waiting for a report or a price") if found.hold else found
+
+    def invoices(self) -> list[shapes.InvoiceSummary]:
+        """The newest first."""
+        return [
+            shapes.InvoiceSummary.model_validate(one) for one in list_invoices(self.warehouse, self.org_id)
+        ]
+
+    def invoice(self, period: str) -> Invoice:
+        try:
+            period = parse_period(period)
+        except RftbillError:
+            raise ApiError(
+                400, "invalid_value", "period: must be a month such as 2026-09.", "period"
+            ) from None
+        try:
+            return load_invoice(self.warehouse, self.org_id, period, self.parties)
+        except NoInvoice:
+            raise not_found("invoice", "period") from None
+
+    def _figures(self, rows: list[Row]) -> list[JobFigures]:
+        if not rows:
+            return []
+        ids, book = [row["job_id"] for row in rows], self.newest_book()
+        charged = _by_job(self.warehouse.query(_CHARGED, org=self.org_id, ids=ids))
+        alerts = _by_job(self.warehouse.query(_ALERTS, org=self.org_id, ids=ids))
+        paces = {row.pop("job_id"): Pace(**row) for row in self.warehouse.query(_PACES, ids=ids)}
+        chosen = self._hyperparameters(ids)
+        return [
+            JobFigures(
+                row, charged[job_id], chosen.get(job_id, {}), paces.get(job_id, Pace()), alerts[job_id], book
+            )
+            for job_id, row in zip(ids, rows, strict=True)
+        ]
+
+    def _hyperparameters(self, ids: list[str]) -> dict[str, shapes.Hyperparameters]:
+        """Only OpenAI's own settings, with values of their kind: the rest is the fleet's business."""
+        found = {}
+        for (payload,) in self.warehouse.stream(_CREATIONS, binary=["payload"], ids=ids):
+            event = parse_event(payload)
+            if isinstance(event, JobCreated) and event.org_id == self.org_id and event.hyperparameters:
+                found[event.job_id] = {
+                    name: value for name, value in event.hyperparameters.items() if _is_setting(name, value)
+                }
+        return found
+
+
+def _is_setting(name: str, value: object) -> bool:
+    if name == "reasoning_effort":
+        return value in _EFFORTS
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 10**12
+    return name in _NUMERIC and (is_number or value == "auto")
+
+
+def _by_job(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["job_id"]].append(row)
+    return groups

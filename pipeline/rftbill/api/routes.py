@@ -1,0 +1,103 @@
+"""The usage API. Its URLs are public."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Path, Query, Response
+
+from rftbill.api import shapes
+from rftbill.api.access import Caller
+from rftbill.api.documents import InvoiceFormat, invoice_answer
+from rftbill.api.drivers import cost_drivers
+from rftbill.api.errors import bad_cursor
+from rftbill.api.paths import JobId
+from rftbill.api.shapes import Page
+from rftbill.finance.documents.formats import FORMATS
+from rftbill.finance.explain import as_json
+
+T = TypeVar("T")
+
+_JOB = "/fine_tuning/jobs/{job_id:path}"
+_After = Annotated[str, Query(description="The id of the last item of the page before.")]
+_Limit = Annotated[int, Query(ge=1, le=100)]
+_ERRORS = {
+    400: "A parameter is not valid.",
+    401: "The key is missing, wrong or revoked.",
+    404: "It does not exist, or is another organisation's.",
+    503: "ClickHouse does not answer. Try again.",
+}
+
+router = APIRouter(
+    prefix="/v1",
+    responses={status: {"model": shapes.ErrorAnswer, "description": why} for status, why in _ERRORS.items()},
+)
+
+
+def _document(name: str, *other_types: str) -> dict[int | str, dict[str, Any]]:
+    """Finance's documents are no pydantic models: `app` adds their schemas."""
+    content: dict[str, object] = {media_type.partition(";")[0]: {} for media_type in other_types}
+    return {
+        200: {"content": content | {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
+    }
+
+
+def _page(items: Sequence[T], id_of: Callable[[T], str], what: str, after: str, limit: int) -> Page[T]:
+    ids = ["", *map(id_of, items)]
+    if after not in ids:
+        raise bad_cursor(what)
+    start = ids.index(after)
+    return Page(data=list(items[start : start + limit]), has_more=start + limit < len(items))
+
+
+@router.get("/fine_tuning/jobs", tags=["Jobs"])
+def list_jobs(caller: Caller, after: _After = "", limit: _Limit = 20) -> Page[shapes.FineTuningJob]:
+    """The organisation's jobs, the newest first."""
+    return caller.jobs(after, limit)
+
+
+@router.get(_JOB + "/charges", tags=["Jobs"])
+def list_charges(
+    caller: Caller, job_id: JobId, after: _After = "", limit: _Limit = 20
+) -> Page[shapes.Charge]:
+    """The job's charges, the oldest first. `after` is a `charge_id`."""
+    return _page(caller.charges(job_id), lambda charge: charge.charge_id, "charges", after, limit)
+
+
+@router.get(_JOB + "/cost_drivers", tags=["Jobs"])
+def get_cost_drivers(caller: Caller, job_id: JobId) -> shapes.CostDrivers:
+    """What the job's cost is made of, and which settings would lower it."""
+    return cost_drivers(caller.job(job_id))
+
+
+@router.get(_JOB + "/explanation", tags=["Jobs"], responses=_document("Explanation"))
+def get_explanation(caller: Caller, job_id: JobId) -> Response:
+    """Which of the job's time and tokens were billed, lost or free, and why; and each charge's arithmetic."""
+    return Response(as_json(caller.explanation(job_id)), media_type="application/json")
+
+
+# After the routes above, since an id with a bare slash in it matches them too.
+@router.get(_JOB, tags=["Jobs"])
+def get_job(caller: Caller, job_id: JobId) -> shapes.FineTuningJob:
+    """The job, with what it has used so far and what that costs."""
+    return caller.job(job_id).job()
+
+
+@router.get("/invoices", tags=["Invoices"])
+def list_invoices(caller: Caller, after: _After = "", limit: _Limit = 20) -> Page[shapes.InvoiceSummary]:
+    """The newest first: drafts of open months, then issued invoices. `after` is a `period`."""
+    return _page(caller.invoices(), lambda invoice: invoice.period, "invoices", after, limit)
+
+
+@router.get(
+    "/invoices/{period}",
+    tags=["Invoices"],
+    responses=_document("Invoice", *(form.media_type for form in FORMATS.values()))
+    | {406: {"model": shapes.ErrorAnswer, "description": "No installed font can set the PDF."}},
+)
+def get_invoice(
+    caller: Caller,
+    period: Annotated[str, Path(examples=["2026-03"])],
+    form: Annotated[InvoiceFormat, Query(alias="format")] = "json",
+) -> Response:
+    """The invoice for a UTC month; a draft while the month is open."""
+    return invoice_answer(caller.invoice(period), form)

@@ -1,0 +1,53 @@
+"""Serves the app until it is told to stop."""
+
+import logging
+import os
+import signal
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from rftbill import logging_setup
+from rftbill.api.app import create_app
+from rftbill.errors import RftbillError
+from rftbill.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    """It starts whether or not ClickHouse is up, and answers 503 until it is."""
+    logging_setup.configure(settings)
+    config = uvicorn.Config(
+        create_app(settings),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=20,
+    )
+    # Once it has drained, uvicorn raises the signal again.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _listen(host, port) as listener, suppress(KeyboardInterrupt):
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _log.info("Serving the API at %s/v1, its description at /docs and the dashboard at /dashboard", url)
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise RftbillError(
+            f"cannot listen on {host!r}: it is no address or known name; check --host"
+        ) from None
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise RftbillError(f"cannot listen on {host}:{port}: {cause}; check --host and --port") from None
+    # Connections inherit this. asyncio does not set it on such a socket, and answers would wait for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
