@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from uuid import uuid4
 
+from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
@@ -28,18 +29,26 @@ _COMPACTED = {
 
 
 async def set_up(settings: Settings, book: PriceBook | None, say: Callable[[str], None]) -> None:
-    await create_topics(settings)
-    for name in migrate(settings):
-        say(f"Applied the migration {name}")
-    warehouse = Warehouse(settings, "setup")
-    cluster, known = await find_cluster(settings), newest_cluster(warehouse)
+    # Both are looked at before either is changed: a blank beside a used one is a loss, not a first start.
+    cluster, known = await surviving_cluster(settings), remembered_cluster(settings)
     if cluster is None and known:
         raise RftbillError(
             f"the database {settings.database} was fed by another Kafka cluster than {settings.kafka}."
             " If that one is lost, run `rftbill restore kafka`; if not, check RFTBILL_KAFKA"
         )
+    topics = Topics(settings.topic_prefix)
+    if known is None and await have_records(settings, topics.changelog, topics.charge_log, topics.close_log):
+        raise RftbillError(
+            f"Kafka at {settings.kafka} has been billing, but the database {settings.database} is empty."
+            " If ClickHouse was lost, run `rftbill restore clickhouse`; if not, check RFTBILL_CLICKHOUSE and"
+            " RFTBILL_DATABASE"
+        )
+    await create_topics(settings, cluster.partitions if cluster else None)
+    for name in migrate(settings):
+        say(f"Applied the migration {name}")
+    warehouse = Warehouse(settings, "setup")
     if cluster is None:
-        partitions = (await partition_counts(settings))[Topics(settings.topic_prefix).jobs]
+        partitions = (await partition_counts(settings))[topics.jobs]
         cluster = await record_cluster(settings, Cluster(1, uuid4().hex, partitions))
     await require_partitions(settings, cluster)
     if known is None:
@@ -54,10 +63,40 @@ async def set_up(settings: Settings, book: PriceBook | None, say: Callable[[str]
     say(f"Ready: {cluster.partitions} partitions, database {settings.database}, price book {version}")
 
 
-async def create_topics(settings: Settings) -> None:
+async def surviving_cluster(settings: Settings) -> Cluster | None:
+    """None if Kafka is not set up. If only some topics are gone it raises: blank ones would bill again."""
+    topics, existing = Topics(settings.topic_prefix), await partition_counts(settings)
+    cluster = await find_cluster(settings) if topics.cluster in existing else None
+    needed = (*topics.consumed, topics.changelog, topics.price_books, topics.close_log)
+    if cluster and (lost := [topic for topic in needed if topic not in existing]):
+        raise RftbillError(
+            f"Kafka has lost {', '.join(lost)}: delete the other {topics.prefix}.* topics, and run"
+            " `rftbill restore kafka`"
+        )
+    return cluster
+
+
+def remembered_cluster(settings: Settings) -> Cluster | None:
+    """The newest that the database knows of, if there is a database."""
+    server = Warehouse(settings, "setup", database="system")
+    (answer,) = server.query(f"EXISTS TABLE {settings.database}.store_clusters")
+    return newest_cluster(Warehouse(settings, "setup")) if answer["result"] else None
+
+
+async def have_records(settings: Settings, *topics: str) -> bool:
+    counts = await partition_counts(settings)
+    places = [TopicPartition(topic, number) for topic in topics for number in range(counts.get(topic, 0))]
+    if not places:
+        return False
+    async with clients.consumer(settings) as consumer:
+        await consumer.topics()
+        return any((await consumer.end_offsets(places)).values())
+
+
+async def create_topics(settings: Settings, partitions: int | None = None) -> None:
     """Create those that are missing. Topics that exist are left as they are."""
     topics, existing = Topics(settings.topic_prefix), await partition_counts(settings)
-    partitions = existing.get(topics.jobs, settings.partitions)
+    partitions = partitions or existing.get(topics.jobs, settings.partitions)
     expiring = {"cleanup.policy": "delete", "retention.ms": str(settings.retention_days * 86_400_000)}
     # Retention goes by arrival: a producer's record of an old event must not expire unread.
     expiring["message.timestamp.type"] = "LogAppendTime"
@@ -107,6 +146,19 @@ def newest_cluster(warehouse: Warehouse) -> Cluster | None:
         "SELECT epoch, cluster_id, partitions FROM store_clusters FINAL ORDER BY epoch DESC"
     )
     return Cluster(**rows[0]) if rows else None
+
+
+def successor(lost: Cluster) -> Cluster:
+    """Its id starts as the first cluster's did, so that a backup of an earlier epoch is known as ours."""
+    return Cluster(lost.epoch + 1, f"{_line(lost)}-{uuid4().hex}", lost.partitions)
+
+
+def descends(cluster: Cluster, earlier: Cluster) -> bool:
+    return cluster == earlier or (_line(cluster) == _line(earlier) and cluster.epoch > earlier.epoch)
+
+
+def _line(cluster: Cluster) -> str:
+    return cluster.cluster_id.partition("-")[0]
 
 
 def require_pair(warehouse: Warehouse, cluster: Cluster) -> None:

@@ -1,0 +1,98 @@
+"""All that ClickHouse shows of a job, read one job at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any
+
+from rftbill.ledger.job import END_REASONS, Job
+from rftbill.ledger.tally import Line
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import fold
+
+_PAGE_JOBS = 200
+_BILLING_TYPES = frozenset(f"job_{reason}" for reason in ("paused", *END_REASONS))
+_OF_PAGE = "job_id IN {ids:Array(String)}"
+
+# A row's key in `store_charges`, within its job: number and organisation.
+ChargeKey = tuple[int, str]
+
+
+@dataclass
+class Evidence:
+    job: Job  # folded from the archive
+    has_events: bool = False
+    billing_payloads: set[bytes] = field(default_factory=set)  # every pause and end, also those that gave way
+    credit_payloads: list[bytes] = field(default_factory=list)
+    charges: list[dict[str, Any]] = field(default_factory=list)  # rows of the view, in order
+    lines: dict[ChargeKey, list[Line]] = field(default_factory=lambda: defaultdict(list))
+    records: dict[ChargeKey, bytes] = field(default_factory=dict)
+    places: dict[ChargeKey, tuple[int, ...]] = field(default_factory=dict)  # epoch, partition, offset
+    hold: str = ""
+    busy: bool = True  # it has no row in `jobs`, or a record newer than what the workers last settled
+
+
+def job_ids(warehouse: Warehouse) -> Iterator[str]:
+    """Of every job that has an event or a charge, in order."""
+    page = "SELECT DISTINCT job_id FROM {} WHERE job_id > {{after:String}} ORDER BY job_id LIMIT 10000"
+    either = f"(({page.format('events')}) UNION ALL ({page.format('charges')}))"
+    after = ""
+    while found := [row[0] for row in warehouse.stream(page.format(either), after=after)]:
+        yield from found
+        after = found[-1]
+
+
+def gather(warehouse: Warehouse, wanted: Iterable[str]) -> Iterator[Evidence]:
+    """The evidence on each job. Memory holds the charges of a page of jobs, and the facts of one."""
+    remaining = iter(wanted)
+    while ids := list(islice(remaining, _PAGE_JOBS)):
+        page = {job_id: Evidence(Job(job_id)) for job_id in ids}
+        _read_states(warehouse, page)
+        _read_charges(warehouse, page)
+        sql = f"SELECT job_id, type, payload FROM events WHERE {_OF_PAGE} ORDER BY job_id"
+        for job_id, rows in groupby(warehouse.stream(sql, binary=["payload"], ids=ids), itemgetter(0)):
+            evidence = page.pop(job_id)
+            evidence.job, evidence.has_events = fold(job_id, _payloads(rows, evidence)), True
+            yield evidence
+        yield from page.values()
+
+
+def _payloads(rows: Iterable[Sequence[Any]], evidence: Evidence) -> Iterator[bytes]:
+    for _, kind, payload in rows:
+        if kind in _BILLING_TYPES:
+            evidence.billing_payloads.add(payload)
+        yield payload
+
+
+def _read_states(warehouse: Warehouse, page: dict[str, Evidence]) -> None:
+    # `archived_at` is cut to the second.
+    sql = f"""
+        WITH (SELECT min(ifNull(settled_at, toDateTime64(0, 3))) FROM partitions) AS all_settled_at
+        SELECT job_id, hold, heard_at + 1 > all_settled_at
+        FROM (SELECT job_id, hold FROM jobs WHERE {_OF_PAGE}) AS states
+        LEFT JOIN (
+            SELECT job_id, max(archived_at) AS heard_at FROM store_archive WHERE {_OF_PAGE} GROUP BY job_id
+        ) AS heard USING job_id
+    """
+    for job_id, hold, busy in warehouse.stream(sql, ids=list(page)):
+        page[job_id].hold, page[job_id].busy = hold, bool(busy)
+
+
+def _read_charges(warehouse: Warehouse, page: dict[str, Evidence]) -> None:
+    def rows(columns: str, source: str, *binary: str, where: str = "1") -> Iterator[Sequence[Any]]:
+        sql = f"SELECT job_id, {columns} FROM {source} WHERE {_OF_PAGE} AND {where}"
+        return warehouse.stream(sql, binary=binary, ids=list(page))
+
+    sql = f"SELECT * FROM charges WHERE {_OF_PAGE} ORDER BY number, org_id"
+    for charge in warehouse.query(sql, ids=list(page)):
+        page[charge["job_id"]].charges.append(charge)
+    columns = "number, org_id, item, model, quantity, unit_price, amount"
+    for job_id, number, org_id, *line in rows(columns, "charge_lines"):
+        page[job_id].lines[number, org_id].append(Line(*line))
+    columns = "number, org_id, record, log_epoch, log_partition, log_offset"
+    for job_id, number, org_id, record, *place in rows(columns, "store_charges FINAL", "record"):
+        page[job_id].records[number, org_id], page[job_id].places[number, org_id] = record, tuple(place)
+    for job_id, payload in rows("payload", "store_archive FINAL", "payload", where="type = 'credit'"):
+        page[job_id].credit_payloads.append(payload)

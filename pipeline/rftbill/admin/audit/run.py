@@ -1,0 +1,146 @@
+"""One run of the audit, on a system that may be live.
+
+Nothing is read in one instant, so a first look only raises suspicion. A difference stands if a second look,
+taken once the workers have settled all that was sent before, finds it unchanged.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from itertools import groupby
+from uuid import uuid4
+
+from msgspec import Struct
+
+from rftbill.admin import progress
+from rftbill.admin.audit.compare import MAY_BE_IN_FLIGHT, Comparison, Difference
+from rftbill.admin.audit.evidence import Evidence, gather, job_ids
+from rftbill.admin.log_copy import LogCopy
+from rftbill.admin.setup import require_pair
+from rftbill.errors import RftbillError
+from rftbill.logs.cluster import read_cluster
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import price_books
+from rftbill.warehouse.schema import require_current
+
+_MAX_SUSPECTS = 10_000
+
+
+class Summary(Struct):
+    """A row of `audits`."""
+
+    audit_id: str
+    started_at: datetime
+    finished_at: datetime
+    all_jobs: bool
+    log_checked: bool = False
+    jobs_checked: int = 0
+    jobs_held: int = 0
+    jobs_in_flight: int = 0
+    charges_checked: int = 0
+    differences: int = 0
+
+
+class Audit:
+    """Of the jobs in `only`, or of all. `say` gets each finding, and `show` the progress."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        only: Sequence[str],
+        timeout_seconds: float,
+        say: Callable[[str], None],
+        show: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._settings, self._only, self._timeout_seconds = settings, sorted(set(only)), timeout_seconds
+        self._say, self._show = say, show
+        self._warehouse = Warehouse(settings, "operator")
+        self._log: LogCopy | None = None
+        now = datetime.now(UTC)
+        self._summary = Summary(uuid4().hex, now, now, all_jobs=not only)
+
+    async def run(self) -> Summary:
+        require_current(self._warehouse)
+        with ExitStack() as stack:
+            await self._copy_log(stack)
+            suspects: dict[str, list[Difference]] = {}
+            for evidence, found in self._look(self._job_ids()):
+                job_id = evidence.job.job_id
+                if not (evidence.has_events or evidence.charges or found.differences):
+                    if self._only:
+                        raise RftbillError(f"there is no job {job_id}")
+                    continue  # all that the log has of it is a declined command
+                self._summary.jobs_checked += 1
+                self._summary.charges_checked += len(evidence.charges)
+                self._show(f"Auditing: {self._summary.jobs_checked:,} jobs")
+                if found.differences:
+                    suspects[job_id] = found.differences
+                else:
+                    self._note_hold(job_id, found)
+                if len(suspects) >= _MAX_SUSPECTS:
+                    await self._confirm(suspects)
+                    suspects = {}
+            await self._confirm(suspects)
+        self._summary.finished_at = datetime.now(UTC)
+        self._warehouse.insert("store_audits", [self._summary])
+        return self._summary
+
+    async def _copy_log(self, stack: ExitStack) -> None:
+        self._show("Reading the charge log")
+        try:
+            cluster = await read_cluster(self._settings)
+            require_pair(self._warehouse, cluster)
+        except RftbillError as error:
+            self._say(f"The charge log is not compared: {error}")
+            return
+        self._log = LogCopy(self._settings, cluster, self._only)
+        stack.callback(self._log.close)
+        await self._log.catch_up()
+        self._summary.log_checked = True
+
+    def _job_ids(self) -> Iterable[str]:
+        logged = self._log.job_ids() if self._log else iter(())
+        return self._only or (job_id for job_id, _ in groupby(heapq.merge(job_ids(self._warehouse), logged)))
+
+    def _look(self, wanted: Iterable[str]) -> Iterator[tuple[Evidence, Comparison]]:
+        books = price_books(self._warehouse)
+        for evidence in gather(self._warehouse, wanted):
+            logged = self._log.decisions(evidence.job.job_id) if self._log else None
+            yield evidence, Comparison(evidence, books, logged)
+
+    async def _confirm(self, suspects: dict[str, list[Difference]]) -> None:
+        if not suspects:
+            return
+        settled = False
+        if self._log:
+            with suppress(RftbillError):
+                await progress.wait(
+                    self._settings, self._timeout_seconds, lambda state: self._show(f"Waiting: {state}")
+                )
+                settled = True
+            await self._log.catch_up()
+        rows = []
+        for evidence, found in self._look(suspects):
+            job_id, excused = evidence.job.job_id, evidence.busy and not settled
+            standing = [
+                difference
+                for difference in found.differences
+                if difference in suspects[job_id] and not (excused and difference.kind in MAY_BE_IN_FLIGHT)
+            ]
+            for difference in standing:
+                self._summary.differences += 1
+                self._say(f"{difference.charge_id or job_id}: {difference.kind}: {difference.detail}")
+                place = {"audit_id": self._summary.audit_id, "position": self._summary.differences}
+                rows.append(place | difference._asdict())
+            if len(standing) < len(found.differences):
+                self._summary.jobs_in_flight += 1
+                self._say(f"{job_id}: in flight: the workers have not finished with it")
+            self._note_hold(job_id, found)
+        self._warehouse.insert("store_audit_differences", rows)
+
+    def _note_hold(self, job_id: str, found: Comparison) -> None:
+        if found.hold:
+            self._summary.jobs_held += 1
+            self._say(f"{job_id}: held: {found.hold}")

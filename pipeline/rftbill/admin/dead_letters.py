@@ -1,0 +1,195 @@
+"""Records that the workers refused: finding them, sending them again, and resolving them."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from msgspec import Raw, Struct, json
+
+from rftbill.admin.send import send
+from rftbill.errors import RftbillError
+from rftbill.events import MAX_RECORD_BYTES, Refused, parse_event
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import archived_job
+
+_PLACE = re.compile(r"\d+/[\w.-]+/\d+/\d+", re.ASCII)
+_ROUND = 10_000
+
+# A cause's kind is the cause without what differs from one record to the next.
+_PARTICULARS = (
+    r" \(got .*",
+    r"(broken JSON|not written by rftbill) \(.*",
+    r"(conflicts with an earlier \w+) .*",
+    r"(must be an attempt earlier) than \d+",
+    r" \d+( is above \w+) .*",
+)
+_LETTERS = """(
+    SELECT *, concat(toString(epoch), '/', topic, '/', toString(partition), '/', toString(offset)) AS place,
+        replaceRegexpOne(cause, {particulars:String}, '\\\\1\\\\2\\\\3\\\\4') AS kind
+    FROM dead_letters
+)
+WHERE (NOT resolved OR {resolved:Bool})
+    AND (empty({places:Array(String)}) OR has({places:Array(String)}, place))
+    AND ({job_id:String} = '' OR job_id = {job_id:String})
+    AND (positionCaseInsensitive(kind, {cause:String}) OR positionCaseInsensitive(cause, {cause:String}))"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The dead letters that meet every condition given."""
+
+    places: Sequence[str] = ()
+    cause: str = ""  # a part of it
+    job_id: str = ""
+    resolved: bool = False  # whether to take resolved ones too
+
+
+class Letter(NamedTuple):
+    place: str
+    job_id: str
+    cause: str
+    resolution: str
+    note: str
+    payload: bytes
+
+
+class Correction(Struct):
+    """What `replay` reads of a line that `export_line` wrote."""
+
+    place: str
+    payload: Raw
+
+
+def _parameters(choice: Choice) -> dict[str, Any]:
+    for place in choice.places:
+        if not _PLACE.fullmatch(place):
+            raise RftbillError(f"{place[:80]!r} is no place, such as 1/rft.jobs/0/17: see `list --each`")
+    return vars(choice) | {"places": list(choice.places), "particulars": "(?s)" + "|".join(_PARTICULARS)}
+
+
+def by_cause(warehouse: Warehouse, choice: Choice) -> list[dict[str, Any]]:
+    sql = f"""
+        SELECT kind, count() AS records, uniqExactIf(job_id, job_id != '') AS jobs,
+            max(archived_at) AS latest_at, argMax(place, (archived_at, offset)) AS example
+        FROM {_LETTERS} GROUP BY kind ORDER BY records DESC, kind
+    """
+    return warehouse.query(sql, **_parameters(choice))
+
+
+def letters(warehouse: Warehouse, choice: Choice) -> Iterator[Letter]:
+    sql = f"SELECT {', '.join(Letter._fields)} FROM {_LETTERS} ORDER BY epoch, topic, partition, offset"
+    return map(Letter._make, warehouse.stream(sql, binary=["payload"], **_parameters(choice)))
+
+
+def unresolved(warehouse: Warehouse, choice: Choice) -> Iterator[Letter]:
+    """For acting on: a choice of nothing, or of a place that has no such letter, is a mistake."""
+    if not by_cause(warehouse, choice):
+        raise RftbillError("no unresolved dead letter matches: see `rftbill dead-letters list`")
+    if choice.places and (unknown := set(choice.places) - {one.place for one in letters(warehouse, choice)}):
+        raise RftbillError(f"no unresolved dead letter at {min(unknown)} matches")
+    return letters(warehouse, choice)
+
+
+def export_line(letter: Letter) -> bytes:
+    """A payload that is a JSON object stays one, digit for digit, so that it is easy to edit."""
+    fields: dict[str, object] = letter._asdict()
+    try:
+        text = letter.payload.decode()
+    except UnicodeDecodeError:
+        fields["payload_base64"] = base64.b64encode(letter.payload).decode()
+        fields["payload"] = letter.payload.decode(errors="replace")
+        return json.encode(fields)
+    fields["payload"] = text
+    with suppress(ValueError, RecursionError):
+        json.decode(text, type=dict[str, Raw])
+        fields["payload"] = Raw(re.sub(r"[\r\n]", " ", text).strip())
+    return json.encode(fields)
+
+
+def read_corrections(lines: Iterable[tuple[str, int, bytes]]) -> dict[str, bytes]:
+    """Payloads by place, from the lines of an edited export."""
+    corrections: dict[str, bytes] = {}
+    for name, number, line in lines:
+        try:
+            correction = json.decode(line, type=Correction)
+            payload = bytes(correction.payload)
+            if payload.startswith(b'"'):
+                payload = json.decode(payload, type=str).encode()
+        except (ValueError, RecursionError) as error:
+            cause = "it is above the limit of 64 KiB" if len(line) > MAX_RECORD_BYTES else error
+            raise RftbillError(f"{name}:{number}: not a line of `dead-letters export`: {cause}") from None
+        if corrections.setdefault(correction.place, payload) != payload:
+            raise RftbillError(f"{name}:{number}: {correction.place} has another correction above")
+    return corrections
+
+
+async def replay(
+    settings: Settings, choice: Choice, corrections: dict[str, bytes] | None, refuse: Callable[[str], None]
+) -> int:
+    """Send those that the workers would now accept, and only then resolve them. Returns how many."""
+    warehouse = Warehouse(settings, "operator")
+    payloads: Iterable[tuple[str, bytes]]
+    if corrections is None:
+        payloads = ((letter.place, letter.payload) for letter in unresolved(warehouse, choice))
+    else:
+        payloads = _still_open(warehouse, corrections, refuse)
+    if not (sound := dict(_acceptable(warehouse, payloads, refuse))):
+        return 0
+    await send(settings, sound.values())
+    return resolve(warehouse, sound, "replayed" if corrections is None else "corrected", "")
+
+
+def _still_open(
+    warehouse: Warehouse, corrections: dict[str, bytes], refuse: Callable[[str], None]
+) -> Iterator[tuple[str, bytes]]:
+    sql = f"SELECT place, resolution FROM {_LETTERS}"
+    rows = warehouse.stream(sql, **_parameters(Choice(resolved=True)))
+    resolutions = {place: resolution for place, resolution in rows if place in corrections}
+    for place, payload in corrections.items():
+        if place not in resolutions:
+            refuse(f"{place}: there is no such dead letter")
+        elif not resolutions[place]:
+            yield place, payload
+        elif resolutions[place] != "corrected":  # that is an earlier run of the same file
+            refuse(f"{place}: it has been {resolutions[place]} already")
+
+
+def _acceptable(
+    warehouse: Warehouse, payloads: Iterable[tuple[str, bytes]], refuse: Callable[[str], None]
+) -> Iterator[tuple[str, bytes]]:
+    """Each must keep the contract, and conflict neither with the archive nor with one of the others."""
+    parsed = []
+    for place, payload in payloads:
+        try:
+            parsed.append((parse_event(payload).job_id, place, payload))
+        except Refused as refusal:
+            refuse(f"{place}: would be refused again: {refusal}")
+    for job_id, entries in groupby(sorted(parsed), lambda entry: entry[0]):
+        job = archived_job(warehouse, job_id)
+        for _, place, payload in entries:
+            try:
+                job.add(parse_event(payload))
+            except Refused as refusal:
+                refuse(f"{place}: would be refused again: {refusal}")
+            else:
+                yield place, payload
+
+
+def resolve(warehouse: Warehouse, places: Iterable[str], resolution: str, note: str) -> int:
+    """Returns how many there were."""
+    how = {"resolution": resolution, "note": note, "resolved_at": datetime.now(UTC)}
+    remaining, count = iter(places), 0
+    while some := [place.split("/") for place in islice(remaining, _ROUND)]:
+        rows = [
+            {"epoch": int(epoch), "topic": topic, "partition": int(partition), "offset": int(offset)} | how
+            for epoch, topic, partition, offset in some
+        ]
+        warehouse.insert("store_resolutions", rows)
+        count += len(rows)
+    return count

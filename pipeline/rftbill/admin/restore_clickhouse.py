@@ -1,0 +1,125 @@
+"""Refills ClickHouse from Kafka. Every write is idempotent, so it is safe to kill and to repeat."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from msgspec import json
+
+from rftbill.admin.log_copy import LogCopy
+from rftbill.admin.setup import descends, remembered_cluster, surviving_cluster
+from rftbill.errors import RftbillError
+from rftbill.finance.recovery import refill_closes
+from rftbill.kafka import clients
+from rftbill.kafka.reading import read_to_end, topic_partitions
+from rftbill.kafka.topics import Topics
+from rftbill.logs.cluster import Cluster
+from rftbill.logs.price_books import published_books
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.rows import decision_row
+from rftbill.warehouse.schema import migrate
+
+_BATCH_ROWS = 10_000
+
+
+class _Batches:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+        self._rows: dict[str, list[object]] = defaultdict(list)
+        self.counts: Counter[str] = Counter()
+
+    def add(self, table: str, row: object) -> None:
+        self._rows[table].append(row)
+        self.counts[table] += 1
+        if len(self._rows[table]) >= _BATCH_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        for table, rows in self._rows.items():
+            self._warehouse.insert(table, rows)
+        self._rows.clear()
+
+
+async def restore_clickhouse(settings: Settings, say: Callable[[str], None]) -> None:
+    if (cluster := await surviving_cluster(settings)) is None:
+        raise RftbillError(f"Kafka at {settings.kafka} is not set up, so it has nothing to restore from")
+    known = remembered_cluster(settings)
+    if known and not descends(cluster, known):
+        raise RftbillError(
+            f"the database {settings.database} belongs to another Kafka cluster or topic prefix: check"
+            " RFTBILL_KAFKA, RFTBILL_TOPIC_PREFIX and RFTBILL_DATABASE"
+        )
+    await _require_stopped(settings)
+    migrate(settings)
+    warehouse = Warehouse(settings, "setup")
+    books = await published_books(settings)
+    warehouse.insert("store_price_books", [published.row() for published in books])
+
+    batches = _Batches(warehouse)
+    with closing(LogCopy(settings, cluster)) as log:
+        await log.catch_up()
+        for job_id in log.job_ids():
+            for decision in log.decisions(job_id):
+                batches.add(*decision_row(*decision))
+    await _copy_alerts(settings, cluster, batches)
+    batches.flush()
+    await refill_closes(settings, warehouse)
+    retained, expired = await _rewind(settings, cluster)
+    # Last, since it is what lets a worker start on a database that was empty.
+    warehouse.insert("store_clusters", [cluster])
+
+    (closes,) = warehouse.query("SELECT count() AS months FROM store_closes FINAL")
+    charges, declined = batches.counts["store_charges"], batches.counts["store_declined"]
+    say(
+        f"Restored. Charges: {charges:,}. Declined commands: {declined:,}. Price books: {len(books):,}."
+        f" Closed months: {closes['months']:,}."
+    )
+    if expired:
+        say(f"Kafka no longer has the oldest {expired:,} input records. Only a backup can bring those back.")
+    say(f"Now start the workers, to read {retained:,} records again. Then run `rftbill wait` and `audit`.")
+
+
+async def _require_stopped(settings: Settings) -> None:
+    group = Topics(settings.topic_prefix).group
+    async with clients.admin(settings) as admin:
+        (response,) = await admin.describe_consumer_groups([group])
+    if members := response.to_object()["groups"][0]["members"]:
+        raise RftbillError(
+            f"stop the workers first: the group {group} has {len(members)}. One that was killed stays in it"
+            " for RFTBILL_SESSION_TIMEOUT_SECONDS"
+        )
+
+
+async def _copy_alerts(settings: Settings, cluster: Cluster, batches: _Batches) -> None:
+    """A worker sends each alert once, so no replay brings them back."""
+    columns = "alert_id", "job_id", "org_id", "level", "budget_usd", "used_usd", "at"
+    places = topic_partitions([Topics(settings.topic_prefix).budget_alerts], range(cluster.partitions))
+    async with clients.consumer(settings, fetch_max_wait_ms=50) as consumer:
+        await consumer.topics()
+        async for record in read_to_end(consumer, await consumer.beginning_offsets(places)):
+            with suppress(ValueError, KeyError, RecursionError):  # no worker wrote it
+                alert = json.decode(record.value or b"", type=dict[str, str])
+                batches.add("store_budget_alerts", {column: alert[column] for column in columns})
+
+
+async def _rewind(settings: Settings, cluster: Cluster) -> tuple[int, int]:
+    """Have the workers read the input again. Returns how many records Kafka still has, and how many not."""
+    await _require_stopped(settings)
+    topics = Topics(settings.topic_prefix)
+    places = topic_partitions(topics.inputs, range(cluster.partitions))
+    async with clients.admin(settings) as admin:
+        committed = await admin.list_consumer_group_offsets(topics.group)
+    async with clients.consumer(settings, group_id=topics.group, fetch_max_wait_ms=50) as consumer:
+        await consumer.topics()
+        starts, ends = await consumer.beginning_offsets(places), await consumer.end_offsets(places)
+        # Never forward, which would hide records that expired unread. The metadata fences former owners.
+        rewound = {
+            place: (min(starts[place], committed[place].offset), committed[place].metadata)
+            for place in places
+            if place in committed
+        }
+        if rewound:
+            consumer.assign(list(rewound))
+            await consumer.commit(rewound)
+    return sum(ends.values()) - sum(starts.values()), sum(starts.values())

@@ -1,0 +1,182 @@
+"""Rebuilds a lost Kafka cluster from ClickHouse.
+
+Each record carries the place where it first arrived, so the workers rewrite the rows that exist. They read
+the charge log before they propose anything, and the first record for a number wins, so nothing is charged
+twice. For the same reasons a second run only adds harmless repeats to those of a run that was killed.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
+
+from aiokafka import AIOKafkaProducer
+from msgspec import json
+
+from rftbill.admin.audit.compare import Comparison
+from rftbill.admin.audit.evidence import Evidence, gather, job_ids
+from rftbill.admin.setup import (
+    create_topics,
+    have_records,
+    remembered_cluster,
+    require_pair,
+    require_partitions,
+    successor,
+    surviving_cluster,
+)
+from rftbill.errors import RftbillError
+from rftbill.finance.recovery import rewrite_close_log
+from rftbill.kafka import clients
+from rftbill.kafka.batches import Record, send_all
+from rftbill.kafka.topics import Topics, home_partition
+from rftbill.ledger.decide import Held, next_charge
+from rftbill.ledger.price_book import PriceBook
+from rftbill.logs.cluster import record_cluster
+from rftbill.logs.origin import origin_header
+from rftbill.logs.price_books import Published, published_books
+from rftbill.settings import Settings
+from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.history import account_of, charges_of, price_books
+from rftbill.warehouse.rows import Origin
+from rftbill.warehouse.schema import migrate
+
+_ROUND_BYTES = 4 << 20
+_ROUND_SECONDS = 60
+# With any of these the workers would refuse a charge that has been seen, or overwrite it with another.
+_UNSAFE = frozenset({"altered", "total", "misnumbered", "extra", "price_book"})
+
+_Restored = tuple[str, str, Origin, bytes]  # topic, job, first place, value
+
+
+async def restore_kafka(settings: Settings, say: Callable[[str], None]) -> None:
+    if (lost := remembered_cluster(settings)) is None:
+        raise RftbillError(
+            f"the database {settings.database} is not set up, so it has nothing to restore from"
+        )
+    warehouse, topics = Warehouse(settings, "setup"), Topics(settings.topic_prefix)
+    if cluster := await surviving_cluster(settings):
+        require_pair(warehouse, cluster)
+        say(f"Nothing to restore: Kafka at {settings.kafka} is this database's, of epoch {cluster.epoch}.")
+        return
+    # Only workers write it, and they cannot start before the last step here.
+    if await have_records(settings, topics.changelog):
+        raise RftbillError(
+            f"Kafka has remains of a former cluster: delete every {topics.prefix}.* topic first"
+        )
+    migrate(settings)
+    reported = _last_report(warehouse)
+    doubted = set(_doubted_jobs(warehouse))
+
+    cluster = successor(lost)
+    await create_topics(settings, cluster.partitions)
+    await require_partitions(settings, cluster)
+    async with clients.producer(settings) as producer:
+        await _send_books(settings, producer, warehouse)
+        decisions = await _send(producer, cluster.partitions, _decisions(warehouse, topics))
+        await rewrite_close_log(settings, warehouse)
+        inputs = await _send(producer, cluster.partitions, _inputs(warehouse, topics, doubted))
+    if _last_report(warehouse) != reported:
+        raise RftbillError(
+            "a worker is still writing to this database, so its Kafka cluster is alive. Stop the workers, and"
+            " check RFTBILL_KAFKA"
+        )
+    warehouse.insert("store_clusters", [cluster])
+    await record_cluster(settings, cluster)
+
+    say(
+        f"Restored as epoch {cluster.epoch}, with {cluster.partitions} partitions."
+        f" Charges and declined commands: {decisions:,}. Events and commands: {inputs:,}."
+    )
+    for job_id in sorted(doubted):
+        say(
+            f"{job_id} will be held: its archived events do not give its charges, so job_created was left out"
+        )
+    say("Now start the workers and the producers. Then run `rftbill wait` and `audit`.")
+
+
+def _last_report(warehouse: Warehouse) -> object:
+    return warehouse.query("SELECT max(updated_at) FROM partitions")
+
+
+def _doubted_jobs(warehouse: Warehouse) -> Iterator[str]:
+    """Those whose archive may be incomplete. The hashes that would have held them went with the cluster."""
+    books = price_books(warehouse)
+    for evidence in gather(warehouse, job_ids(warehouse)):
+        found = Comparison(evidence, books, None)
+        for difference in found.differences:
+            if difference.kind in _UNSAFE:
+                raise RftbillError(
+                    f"the charge {difference.charge_id} is damaged ({difference.detail}). See"
+                    " `rftbill audit`, and mend it from a backup first"
+                )
+        unexplained = any(difference.kind in ("amount", "unadjusted") for difference in found.differences)
+        if evidence.job.head.org_id and (unexplained or _held_for_lost_facts(warehouse, evidence, books)):
+            yield evidence.job.job_id
+
+
+def _held_for_lost_facts(warehouse: Warehouse, evidence: Evidence, books: dict[str, PriceBook]) -> bool:
+    """That is the one hold that the job's events would not bring about again."""
+    if not evidence.hold:
+        return False
+    account = account_of(charges_of(warehouse, evidence.job.job_id))
+    try:
+        next_charge(evidence.job, account, list(books.values())[-1], books)
+    except Held as cause:
+        return str(cause) != evidence.hold
+    return True
+
+
+async def _send_books(settings: Settings, producer: AIOKafkaProducer, warehouse: Warehouse) -> None:
+    stored = [
+        Published(
+            PriceBook(json.decode(row["document"]), row["version"]), row["published_at"], row["correction"]
+        )
+        for row in warehouse.query("SELECT * FROM price_books ORDER BY published_at")
+    ]
+    there = {published.published_at for published in await published_books(settings)}
+    records: list[Record] = [(None, one.record(), ()) for one in stored if one.published_at not in there]
+    async with asyncio.timeout(_ROUND_SECONDS):
+        await send_all(producer, Topics(settings.topic_prefix).price_books, 0, records)
+
+
+def _decisions(warehouse: Warehouse, topics: Topics) -> Iterator[_Restored]:
+    # A charge stands only after the one before it; a declined command stands anywhere.
+    for table, order in (("store_charges", "org_id, job_id, number"), ("store_declined", "job_id")):
+        sql = (
+            f"SELECT job_id, log_epoch, log_partition, log_offset, record FROM {table} FINAL ORDER BY {order}"
+        )
+        for job_id, epoch, partition, offset, record in warehouse.stream(sql, binary=["record"]):
+            yield topics.charge_log, job_id, Origin(epoch, topics.charge_log, partition, offset), record
+
+
+def _inputs(warehouse: Warehouse, topics: Topics, doubted: Collection[str]) -> Iterator[_Restored]:
+    sql = """SELECT job_id, type, payload, epoch, topic, partition, offset FROM store_archive FINAL
+        WHERE NOT refused ORDER BY job_id, epoch, topic, partition, offset"""
+    for job_id, kind, payload, *place in warehouse.stream(sql, binary=["payload"]):
+        origin = Origin(*place)
+        if kind in ("credit", "rerate"):
+            yield topics.commands, job_id, origin, payload
+        elif kind != "job_created" or job_id not in doubted:
+            yield origin.topic if origin.topic in topics.events else topics.jobs, job_id, origin, payload
+
+
+async def _send(producer: AIOKafkaProducer, partitions: int, records: Iterable[_Restored]) -> int:
+    """Each to its job's partition, in order. Returns how many."""
+    home = lru_cache(maxsize=1)(home_partition)
+    round_: dict[tuple[str, int], list[Record]] = defaultdict(list)
+    count = size = 0
+
+    async def flush() -> None:
+        async with asyncio.timeout(_ROUND_SECONDS):
+            for (topic, partition), batch in round_.items():
+                await send_all(producer, topic, partition, batch)
+        round_.clear()
+
+    for topic, job_id, origin, value in records:
+        round_[topic, home(job_id, partitions)].append((job_id.encode(), value, [origin_header(origin)]))
+        count, size = count + 1, size + len(value)
+        if size > _ROUND_BYTES:
+            await flush()
+            size = 0
+    await flush()
+    return count
