@@ -1,6 +1,8 @@
 """The ledger against the simulated fleet's own account of what it kept."""
 
+import itertools
 from collections import defaultdict
+from decimal import Decimal
 from random import Random
 
 import pytest
@@ -14,6 +16,7 @@ from rftbill.ledger.usage import job_usage
 from rftbill.local.simulation import Fleet, published_failure, published_success, repeat_and_shuffle
 
 BOOK = read_price_book(None)
+USAGE = {"input_tokens": 10**9, "output_tokens": 10**9}
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +91,16 @@ def test_lost_work_is_never_billed(jobs):
     assert crashed > 50
 
 
-USAGE = {"input_tokens": 10**9, "output_tokens": 10**9}
+def test_a_job_steered_by_its_budget_still_knows_its_bill():
+    fleet = Fleet(jobs=1, steps=20, mishaps=False, budget_usd=Decimal(50))
+    events = list(itertools.islice(fleet, 60))
+    job_id = events[0]["job_id"]
+    fleet.pause_at_budget(job_id, Decimal(50))
+    events += fleet
+    fleet.raise_budget(job_id, Decimal(900))
+    events += fleet
+    paused, succeeded = all_charges(job_of(events), BOOK)
+    assert fleet.bills[job_id].charges == (("paused", paused.total), ("succeeded", succeeded.total))
 
 
 @pytest.mark.parametrize(("events", "total"), [(published_success(), 400), (published_failure(), 200)])
