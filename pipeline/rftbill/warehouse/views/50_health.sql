@@ -17,7 +17,7 @@ UNION ALL
 SELECT 'hold', job_id, cause, held_since
 FROM holds
 UNION ALL
-SELECT 'dead_letter', concat(topic, ':', toString(partition), ':', toString(offset)), cause, archived_at
+SELECT 'dead_letter', format('{}/{}/{}/{}', epoch, topic, partition, offset), cause, archived_at
 FROM dead_letters
 WHERE NOT resolved
 UNION ALL
