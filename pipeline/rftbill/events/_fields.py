@@ -92,6 +92,8 @@ Seconds = Annotated[
 Dollars = Annotated[
     Decimal,
     Field(ge=0, le=10**12, decimal_places=2),
+    # One spelling: ClickHouse cannot read a valid one such as 0e50.
+    AfterValidator(lambda amount: amount.quantize(Decimal("0.01"))),
     _Must("be an amount from 0 to 10^12 with at most two decimals"),
 ]
 
