@@ -1,10 +1,13 @@
 """The charge log, where a job's owner proposes charges, and the commands topic, where people ask for them."""
 
+from decimal import Decimal
+
 from msgspec import Struct
 
+from rftbill.errors import RftbillError
 from rftbill.events import MAX_RECORD_BYTES, Refused
 from rftbill.events._fields import is_id
-from rftbill.ledger.charges import Charge, Command, Declined
+from rftbill.ledger.charges import Charge, Command, Credit, Declined
 from rftbill.logs.envelope import seal, unseal
 
 
@@ -32,7 +35,19 @@ def encode_command(command: Command) -> bytes:
 def decode_command(record: bytes) -> Command:
     if len(record) > MAX_RECORD_BYTES:
         raise Refused("record", "above the limit of 64 KiB")
-    command: Command = unseal(record, Command)
+    try:
+        command: Command = unseal(record, Command)
+    except RftbillError:
+        # Unlike a proposal, a command can be passed over: whoever sent it gets no answer, and asks again.
+        raise Refused("format", "newer than this release of rftbill") from None
     if not (is_id(command.job_id) and is_id(command.request_id) and command.at.tzinfo):
         raise Refused("body", "needs a job_id, a request_id and a time with an offset")
+    if not 2000 <= command.at.year < 2100:
+        raise Refused("at", "must be in the years 2000 to 2099")
+    if isinstance(command, Credit) and not _is_cents(command.amount):
+        raise Refused("amount", "must be a whole number of cents")
     return command
+
+
+def _is_cents(amount: Decimal) -> bool:
+    return amount.is_finite() and amount.adjusted() < 20 and amount == amount.quantize(Decimal("0.01"))
