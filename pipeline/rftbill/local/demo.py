@@ -33,7 +33,7 @@ from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse
 
 PERIOD = period_of(DEFAULT_START)
-PUBLISHED_TOTALS = {"ftjob-example-success": Decimal("400.00"), "ftjob-example-failure": Decimal("200.00")}
+_PUBLISHED_TOTALS = {"ftjob-example-success": Decimal("400.00"), "ftjob-example-failure": Decimal("200.00")}
 _JOBS, _SEED = 30, 3
 _WAIT_SECONDS = 180
 _SETTINGS = {"RFTBILL_PARTITIONS": "4", "RFTBILL_SETTLE_SECONDS": "1"}
@@ -83,7 +83,8 @@ def demonstrate(say: Callable[[str], None]) -> Demonstration:
 
         warehouse = Warehouse(settings, "reader")
         truth = {job_id: bill.total for job_id, bill in fleet.bills.items()}
-        check_totals(warehouse, truth | PUBLISHED_TOTALS)
+        charged = warehouse.query("SELECT job_id, sum(total) AS total FROM charges GROUP BY job_id")
+        require_totals({row["job_id"]: row["total"] for row in charged}, truth | _PUBLISHED_TOTALS)
         say(f"Closing {PERIOD}")
         outcome = asyncio.run(close_month(settings, Request(PERIOD, _PARTIES, _WAIT_SECONDS)))
         if outcome.close is None:
@@ -91,7 +92,7 @@ def demonstrate(say: Callable[[str], None]) -> Demonstration:
 
         billed, lost, free = _fleet_figures(warehouse)
         found = Demonstration(
-            examples=[explain.explain_job(warehouse, job_id) for job_id in PUBLISHED_TOTALS],
+            examples=[explain.explain_job(warehouse, job_id) for job_id in _PUBLISHED_TOTALS],
             fleet_jobs=len(truth),
             fleet_total=sum(truth.values(), Decimal()),
             billed=billed,
@@ -115,9 +116,7 @@ def _bill(stack: Stack, settings: Settings) -> None:
     asyncio.run(wait(settings, _WAIT_SECONDS, require_worker))
 
 
-def check_totals(warehouse: Warehouse, expected: dict[str, Decimal]) -> None:
-    rows = warehouse.query("SELECT job_id, sum(total) AS total FROM charges GROUP BY job_id")
-    charged = {row["job_id"]: row["total"] for row in rows}
+def require_totals(charged: dict[str, Decimal], expected: dict[str, Decimal]) -> None:
     for job_id in sorted(charged.keys() | expected.keys()):
         if charged.get(job_id) != expected.get(job_id):
             raise RftbillError(
@@ -138,7 +137,7 @@ def _fleet_figures(warehouse: Warehouse) -> tuple[list[dict[str, Any]], ...]:
         " AND phase IN {free:Array(String)} GROUP BY phase ORDER BY seconds DESC",
     )
     return tuple(
-        warehouse.query(sql, examples=list(PUBLISHED_TOTALS), free=list(FREE_PHASES)) for sql in queries
+        warehouse.query(sql, examples=list(_PUBLISHED_TOTALS), free=list(FREE_PHASES)) for sql in queries
     )
 
 
