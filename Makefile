@@ -39,3 +39,18 @@ pins: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra local --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command 'make pins' --output-file constraints.txt $(ARGS)
+
+# Run benchmarks alone on the machine; docs/performance.md has their methods. ARGS=--help lists the options.
+.PHONY: bench bench-limits
+bench: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python benchmarks/drain.py $(ARGS)
+
+bench-limits: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python benchmarks/limits.py $(ARGS)
+
+# Only this target needs atheris, which lacks wheels for some platforms. Longer: make fuzz ARGS=-max_total_time=3600
+.PHONY: fuzz
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet 'atheris>=3,<4'
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/fuzz_events.py build/fuzz/corpus -artifact_prefix=build/fuzz/ \
+		-max_len=8192 -max_total_time=60 -print_final_stats=1 $(ARGS)

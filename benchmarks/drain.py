@@ -1,0 +1,127 @@
+"""Drains one backlog with rftbill and with each peer, in turn and several times, and checks every result."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+
+import jgo
+from rig import LONG_SECONDS, bench, count_lines, drain
+
+from rftbill.cli.tables import table
+from rftbill.local.jars import cache_directory
+from support import commands
+from support.deployment import Deployment
+
+PEERS = Path(__file__).with_name("peers")
+QUIX = "quixstreams==3.28.1"
+KAFKA_STREAMS = "org.apache.kafka:kafka-streams:4.4.0"
+NAMES = {
+    "rftbill": "rftbill",
+    "limit": "aiokafka and pydantic alone",
+    "faust": "Plain Faust",
+    "quix": "Quix Streams",
+    "java": "Kafka Streams",
+}
+
+
+def peer_command(name: str) -> list[str]:
+    """Peers are installed beside the cached Kafka, never into rftbill's environment."""
+    cache = cache_directory().with_name("peers")
+    if name == "java":
+        jars = jgo.build(KAFKA_STREAMS, cache_dir=cache / "java").path
+        return [
+            "java",
+            "-cp",
+            f"{jars}/jars/*{os.pathsep}{jars}/modules/*",
+            str(PEERS / "KafkaStreamsPeer.java"),
+        ]
+    if name == "quix":
+        python = cache / "quix/bin/python"
+        if not python.exists():
+            subprocess.run([sys.executable, "-m", "venv", cache / "quix"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", QUIX], check=True)
+        return [str(python), str(PEERS / "quix_peer.py")]
+    return [sys.executable, str(PEERS / f"{name}_peer.py")]
+
+
+def run_peer(command: list[str], deployment: Deployment, events: int, total_ms: int) -> dict[str, float]:
+    settings = deployment.settings
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*command, settings.kafka, settings.topic_prefix, str(events)]
+        done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, timeout=LONG_SECONDS)
+    assert done.returncode == 0, done.stderr[-3000:]
+    result = json.loads(done.stdout.splitlines()[-1])
+    assert result.pop("total_ms") == total_ms, f"{command[-1]} got the wrong sum"
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=Path, help="a JSON Lines file [the simulated fleet]")
+    parser.add_argument("--prices", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES))
+    args = parser.parse_args()
+    if "java" in args.only and not shutil.which("javac"):
+        print("Kafka Streams is left out: it needs a JDK, 17 or later, on PATH", file=sys.stderr)
+        args.only.remove("java")
+    peers = {name: peer_command(name) for name in args.only if name != "rftbill"}
+
+    with bench() as rig:
+        if path := args.events:
+            prices = ("--prices", args.prices) if args.prices else ()
+            charges = commands.run("bill", path, "--json", *prices, timeout=LONG_SECONDS).stdout.splitlines()
+            total = sum(Decimal(json.loads(charge)["total"]) for charge in charges)
+        else:
+            path, total = rig.simulated(jobs=1000, concurrency=100)
+        events = count_lines(path)
+        with path.open("rb") as file:
+            total_ms = sum(round(json.loads(line).get("seconds", 0) * 1000) for line in file if line.strip())
+
+        results: dict[str, list[dict[str, float]]] = {name: [] for name in args.only}
+        for _ in range(args.rounds):
+            with rig.deployment(args.prices) as deployment:
+                deployment.run("send", path, timeout=LONG_SECONDS)
+                for name, runs in results.items():
+                    if name == "rftbill":
+                        runs.append(drain(rig, deployment, events, total))
+                    else:
+                        runs.append(run_peer(peers[name], deployment, events, total_ms))
+                    print(f"{NAMES[name]}: {runs[-1]}", file=sys.stderr, flush=True)
+    report(results, events, total)
+
+
+def report(results: dict[str, list[dict[str, float]]], events: int, total: Decimal) -> None:
+    def median(name: str, measure: str) -> float:
+        return statistics.median(run[measure] for run in results[name])
+
+    rows = []
+    for name, runs in results.items():
+        rates = sorted(events / run["cpu_seconds"] for run in runs)
+        ours = median(name, "cpu_seconds") / median("rftbill", "cpu_seconds") if "rftbill" in results else 0
+        rows.append(
+            (
+                NAMES[name],
+                f"{statistics.median(rates):,.0f}",
+                f"{rates[0]:,.0f} to {rates[-1]:,.0f}",
+                f"{events / median(name, 'wall_seconds'):,.0f}",
+                f"{median(name, 'peak_bytes') / 2**20:,.0f} MiB",
+                f"{ours:.2f}" if ours else "",
+            )
+        )
+    print(f"{events:,} events, billed ${total:,}; medians\n")
+    print(table(("", "EVENTS/CPU S", "RANGE", "EVENTS/WALL S", "PEAK", "OURS/THEIRS"), rows))
+    if "rftbill" in results:
+        rate = events / median("rftbill", "clickhouse_seconds")
+        print(f"\nClickHouse beside rftbill: {rate:,.0f} events/CPU s")
+
+
+if __name__ == "__main__":
+    main()

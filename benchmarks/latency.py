@@ -1,0 +1,94 @@
+"""How soon a charge and a job's usage are readable, while events arrive at a steady rate."""
+
+import asyncio
+import itertools
+import json
+import time
+from collections import defaultdict, deque
+
+from rig import Bench, Worker
+
+from rftbill.events import parse_event
+from rftbill.kafka import clients
+from rftbill.kafka.batches import send_all
+from rftbill.kafka.topics import home_partition
+from rftbill.ledger.units import to_ms
+from rftbill.local.simulation import Fleet
+from rftbill.warehouse.client import Warehouse
+from support.deployment import Deployment
+
+RATE, SECONDS, SLICES, SETTLE_SECONDS = 5000, 60, 20, 5
+_BILLING = ("job_paused", "job_succeeded", "job_cancelled", "job_failed")
+
+
+class _Run:
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.warehouse = deployment, Warehouse(deployment.settings, "reader")
+        self.unseen: dict[str, deque[tuple[int, float]]] = defaultdict(deque)  # (event's time, when sent)
+        self.uncharged: dict[tuple[str, int], float] = {}
+        self.charge_seconds: list[float] = []
+        self.usage_seconds: list[float] = []
+        self.sending = True
+
+    async def send(self) -> None:
+        topics, homes, events = self.deployment.topics, {}, []
+        for document in itertools.islice(Fleet(jobs=None, concurrency=500, steps=12), RATE * SECONDS):
+            event = parse_event(record := json.dumps(document).encode())
+            if event.job_id not in homes:
+                homes[event.job_id] = home_partition(event.job_id, 8)
+            place = topics.named(event.topic), homes[event.job_id]
+            events.append((place, record, event.job_id, round(event.at * 1000), event.type in _BILLING))
+        async with clients.producer(self.deployment.settings) as producer:
+            started_at, size, sends = time.monotonic(), RATE // SLICES, []
+            for first in range(0, len(events), size):
+                await asyncio.sleep(started_at + first / RATE - time.monotonic())
+                batches, now = defaultdict(list), time.monotonic()
+                for place, record, job_id, at, bills in events[first : first + size]:
+                    batches[place].append((job_id.encode(), record, ()))
+                    self.unseen[job_id].append((at, now))
+                    if bills:
+                        self.uncharged[job_id, at] = now
+                sends.append(asyncio.gather(*(send_all(producer, *p, batch) for p, batch in batches.items())))
+            await asyncio.gather(*sends)
+            assert time.monotonic() - started_at < SECONDS + 2, "the sender could not keep the rate"
+        self.sending = False
+
+    async def watch_charges(self) -> None:
+        recent = "SELECT job_id, at FROM charges WHERE issued_at > now() - 20"
+        while self.sending or self.uncharged:
+            for row in await asyncio.to_thread(self.warehouse.query, recent):
+                if sent_at := self.uncharged.pop((row["job_id"], to_ms(row["at"])), None):
+                    self.charge_seconds.append(time.monotonic() - sent_at)
+            await asyncio.sleep(0.1)
+
+    async def watch_usage(self) -> None:
+        recent = "SELECT job_id, last_seen_at FROM jobs WHERE updated_at > now() - 5"
+        while self.sending:
+            rows, now = await asyncio.to_thread(self.warehouse.query, recent), time.monotonic()
+            for row in rows:
+                waiting, seen_at = self.unseen[row["job_id"]], to_ms(row["last_seen_at"])
+                while waiting and waiting[0][0] <= seen_at:
+                    self.usage_seconds.append(now - waiting.popleft()[1])
+            await asyncio.sleep(0.25)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.send(), self.watch_charges(), self.watch_usage())
+
+
+def _percentiles(seconds: list[float]) -> str:
+    seconds.sort()
+    median, p99 = seconds[len(seconds) // 2], seconds[len(seconds) * 99 // 100]
+    return f"p50 {median:.2f} s, p99 {p99:.2f} s, max {seconds[-1]:.2f} s, of {len(seconds):,}"
+
+
+def latency(rig: Bench) -> None:
+    """From handing an event to the producer until a poll of the view shows it."""
+    with rig.deployment(RFTBILL_SETTLE_SECONDS=str(SETTLE_SECONDS)) as deployment:
+        worker, run = Worker(deployment), _Run(deployment)
+        asyncio.run(run.run())
+        print(f"At {RATE:,} events/s the worker uses {worker.cpu_seconds() / SECONDS:.0%} of a core")
+        print(
+            "  A charge, beyond the settle delay:",
+            _percentiles([s - SETTLE_SECONDS for s in run.charge_seconds]),
+        )
+        print("  Live usage:", _percentiles(run.usage_seconds))
