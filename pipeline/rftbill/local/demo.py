@@ -48,10 +48,10 @@ _PARTIES = Parties(
     {_ORG: Party("Acme Example Ltd", "2 Sample Road\nLondon", "accounts@acme.example", note="PO 4471")},
 )
 
-# The job with most to show: it was billed, crashed, paused, and restored a checkpoint or two.
+# The job with most to show: the most kinds of event, then the most checkpoints restored.
 _MOST_EVENTFUL = """
-SELECT job_id FROM events WHERE job_id IN (SELECT job_id FROM jobs WHERE billed_seconds > lost_seconds)
-GROUP BY job_id ORDER BY uniqExact(type) DESC, uniqExactIf(at, type = 'attempt_started') DESC, job_id LIMIT 1
+SELECT job_id FROM events GROUP BY job_id
+ORDER BY uniqExact(type) DESC, uniqExactIf(at, JSONHas(payload, 'restores', 'step')) DESC, job_id LIMIT 1
 """
 
 

@@ -106,12 +106,15 @@ def ending(attempt: Attempt) -> str:
 def checkpoints(attempt: Attempt) -> str:
     if not (saved := attempt.checkpoints):
         return ""
+    when = moment(saved[-1].at)
+    if attempt.ended_at and saved[-1].at > attempt.ended_at:
+        when += ", after the attempt's end"
     if len(saved) == 1:
-        return f"Checkpoint at step {saved[0].step:,}, saved {moment(saved[0].at)}."
+        return f"Checkpoint at step {saved[0].step:,}, saved {when}."
     which = f"Checkpoints at steps {', '.join(str(checkpoint.step) for checkpoint in saved)}"
     if len(saved) > _CHECKPOINTS_NAMED:
         which = f"{len(saved):,} checkpoints, from step {saved[0].step:,} to {saved[-1].step:,}"
-    return f"{which}; the last saved {moment(saved[-1].at)}."
+    return f"{which}; the last saved {when}."
 
 
 def free_phases(attempt: Attempt) -> str:
