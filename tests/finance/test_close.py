@@ -1,0 +1,202 @@
+"""The close under refusals, kills, races and lost data."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from finance.office import HOSTILE, Office, job, simple_job
+from rftbill.admin.setup import create_topics
+from rftbill.finance import close as closing
+from rftbill.finance.invoices import load_invoice
+from rftbill.finance.parties import Parties
+from rftbill.finance.recovery import refill_closes, rewrite_close_log
+from rftbill.kafka import clients
+from rftbill.kafka.reading import read_log
+from rftbill.logs.close_log import read_closes
+from support import commands
+from support.deployment import Deployment
+from support.waiting import TIMEOUT_SECONDS
+
+MONTHS = [f"2025-{month:02}" for month in range(1, 11)]
+TABLES = "store_closes", "store_invoices", "store_invoice_charges", "store_invoice_jobs"
+
+# `rftbill close`, killed as soon as its write to the named place is acknowledged. Its close has many parts.
+KILLED_CLOSE = """
+import os, signal, sys
+from aiokafka import AIOKafkaProducer
+from rftbill.cli import main
+from rftbill.finance import close
+from rftbill.logs import close_log
+from rftbill.warehouse.client import Warehouse
+
+place = sys.argv.pop(1)
+close_log._PART_CHARACTERS = 200
+
+def die_if(reached):
+    if reached:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def after_sending(send, name):
+    async def sending(*args):
+        await send(*args)
+        die_if(place == name)
+    return sending
+
+def after_writing(write):
+    return lambda self, sql, *rows: (write(self, sql, *rows), die_if(place in sql.split()))
+
+AIOKafkaProducer.send_and_wait = after_sending(AIOKafkaProducer.send_and_wait, "first_part")
+close.propose = after_sending(close.propose, "close_log")
+Warehouse.insert, Warehouse.command = after_writing(Warehouse.insert), after_writing(Warehouse.command)
+main()
+"""
+
+
+def test_what_blocks_a_close_and_overriding_it(empty_deployment: Deployment) -> None:
+    office = Office(empty_deployment)
+    unpriced = simple_job("unpriced", "acme", "2025-02-20", 7, model="new")
+    later = simple_job("held-later", "acme", "2025-03-01", 7, model="newer")
+    office.send(*simple_job("a", "acme", "2025-02-03", 10), *unpriced, *later, {"type": "nonsense"})
+
+    assert "is not over" in office.run("close", f"{datetime.now(UTC):%Y-%m}", status=1).output
+    assert "is not a month" in office.run("close", "02/2025", status=1).output
+    assert "close 2025-02 before 2025-03" in office.run("close", "2025-03", status=1).output
+
+    office.worker.kill()
+    office.send(*simple_job("unread", "acme", "2025-02-25", 3), wait=False)
+    refusal = office.run("close", "2025-02", "--wait", 0, status=1).output
+    for blocker in ("pipeline is behind", "job unpriced is held: no training rate for new", "dead letter at"):
+        assert blocker in refusal
+    assert "held-later" not in refusal
+    preview = office.run("close", "2025-02", "--wait", 0, "--dry-run").output
+    assert "job unpriced is held" in preview
+    assert "would issue 1 invoice, 10.00 USD" in preview
+    office.run("close", "2025-02", "--override", " ", status=2)
+    assert not asyncio.run(read_closes(office.deployment.settings))
+
+    office.run("close", "2025-02", "--wait", 0, "--override", HOSTILE)
+    assert office.rows("SELECT period, total, length(overridden), override_reason FROM closes") == [
+        f"2025-02 10.00 3 {HOSTILE}"
+    ]
+    assert "already closed" in office.run("close", "2025-02").output
+    assert "counts as closed" in office.run("close", "2024-06").output
+    assert "close 2025-03 before 2025-04" in office.run("close", "2025-04", status=1).output
+
+    office.deployment.start_worker()
+    office.send(*simple_job("ancient", "acme", "2024-06-01", 2))
+    draft = load_invoice(office.warehouse, "acme", "2025-03", Parties())
+    assert [(line.job_id, line.prior_period) for line in draft.lines] == [("ancient", True), ("unread", True)]
+
+
+def fill(office: Office) -> None:
+    """Each month: a's $10 with 3 s lost, and b's as many dollars as the month's number."""
+    lossy = "start 1 @0; beat 1.1 3 @3; crash 1 @3; start 2 @5; commit 2.1 10 @15; succeed 2 @15"
+    office.send(
+        *(event for month in MONTHS for event in job(f"a-{month}", "a", f"{month}-15", lossy)),
+        *(
+            event
+            for month in MONTHS
+            for event in simple_job(f"b-{month}", "b", f"{month}-01", int(month[5:]))
+        ),
+    )
+
+
+def require_invoices(office: Office, months: int) -> None:
+    wanted = [
+        f"INV-{2 * index + position:06} {month} {org_id} {total}.00"
+        for index, month in enumerate(MONTHS[:months])
+        for position, org_id, total in ((1, "a", 10), (2, "b", index + 1))
+    ]
+    assert office.rows("SELECT invoice_id, period, org_id, total FROM invoices ORDER BY number") == wanted
+    assert office.rows("SELECT invoice_id, period, org_id, amount FROM invoice_lines ORDER BY ALL") == wanted
+
+
+def test_a_close_that_is_killed_or_raced_ends_in_the_same_invoices(
+    empty_deployment: Deployment, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    office = Office(empty_deployment)
+    fill(office)
+    env = commands.environment(office.deployment.env)
+    first = office.file("first.toml", '[seller]\nname = "First"')
+
+    def seller(month: str) -> str:
+        invoice = load_invoice(office.warehouse, "a", month, Parties())
+        assert (invoice.status, invoice.jobs[0].lost_seconds) == ("issued", 3)
+        return invoice.seller.name
+
+    places = "first_part", "close_log", "store_invoices", "store_invoice_jobs", "store_invoice_charges"
+    for closed, (place, month) in enumerate(zip(places, MONTHS, strict=False)):
+        command = [sys.executable, "-c", KILLED_CLOSE, place, "close", month, "--parties", first]
+        assert subprocess.run(command, env=env, timeout=TIMEOUT_SECONDS).returncode == -signal.SIGKILL
+        require_invoices(office, closed)
+        assert load_invoice(office.warehouse, "a", month, Parties()).status == "draft"
+        office.run("close", month)
+        require_invoices(office, closed + 1)
+        assert seller(month) == ("rftbill" if place == "first_part" else "First")
+
+    # The worst race: a rival closes this month and the next while our close is on its way to the log.
+    async def propose_second(*args: object) -> None:
+        monkeypatch.undo()
+        for month in MONTHS[5:7]:
+            rival = closing.Request(month, Parties(), TIMEOUT_SECONDS)
+            assert (await closing.close_month(office.deployment.settings, rival)).state == "closed"
+        await closing.propose(*args)
+
+    monkeypatch.setattr(closing, "propose", propose_second)
+    assert "already closed" in office.run("close", MONTHS[5], "--parties", first).output
+    require_invoices(office, 7)
+    assert seller(MONTHS[5]) == "rftbill"
+
+    command = [*commands.RFTBILL, "close", MONTHS[7]]
+    racers = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    outputs = [racer.communicate(timeout=TIMEOUT_SECONDS)[0] for racer in racers]
+    assert [racer.returncode for racer in racers] == [0, 0]
+    assert sum(f"Closed {MONTHS[7]}" in output for output in outputs) == 1
+    require_invoices(office, 8)
+
+
+def test_closes_survive_the_loss_of_either_store(empty_deployment: Deployment) -> None:
+    office = Office(empty_deployment)
+    settings, topics = office.deployment.settings, office.deployment.topics
+    fill(office)
+    office.run("close", "2024-12")
+    for month in MONTHS[:2]:
+        office.run("close", month)
+    office.send(*simple_job("late", "a", "2025-01-20", 4))
+
+    def stored() -> list[list[str]]:
+        return [office.rows(f"SELECT toJSONString(tuple(*)) FROM {name} FINAL ORDER BY 1") for name in TABLES]
+
+    before = stored()
+    for name in TABLES:
+        office.alter(f"TRUNCATE TABLE {name}")
+    assert asyncio.run(refill_closes(settings, office.warehouse)) == ["2024-12", *MONTHS[:2]]
+    assert stored() == before
+
+    async def lose_the_close_log() -> None:
+        async with clients.admin(settings) as admin:
+            await admin.delete_topics([topics.close_log])
+
+    logged = asyncio.run(read_closes(settings))
+    asyncio.run(lose_the_close_log())
+    asyncio.run(create_topics(settings))
+    assert "the close log lacks" in office.run("close", MONTHS[2], status=1).output
+    assert asyncio.run(rewrite_close_log(settings, office.warehouse)) == ["2024-12", *MONTHS[:2]]
+    assert asyncio.run(rewrite_close_log(settings, office.warehouse)) == []
+    assert asyncio.run(read_closes(settings)) == logged
+    assert len(asyncio.run(read_log(settings, topics.close_log))) == 3
+
+    # A backup may lack a charge from after the last close, or from before it. Neither can be overridden.
+    office.send(*simple_job("later", "a", "2025-01-21", 4))
+    office.alter("CREATE TABLE whole ENGINE = Memory AS SELECT * FROM store_charges FINAL")
+    for job_id, cause in ("late", "the charge log has late/1"), ("b-2025-09", "closed over 20 charges"):
+        office.alter(
+            f"ALTER TABLE store_charges DELETE WHERE job_id = '{job_id}' SETTINGS mutations_sync = 1"
+        )
+        assert cause in office.run("close", MONTHS[2], "--override", "hurry", status=1).output
+        office.alter("INSERT INTO store_charges SELECT * FROM whole")
+    assert "2 invoices, 21.00 USD" in office.run("close", MONTHS[2]).output

@@ -1,0 +1,126 @@
+"""What needs no server: the close log's rule, months, amounts, CSV cells and the parties file."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from rftbill.errors import RftbillError
+from rftbill.finance.credits import parse_amount
+from rftbill.finance.csv_cells import text_cell
+from rftbill.finance.invoices import hours
+from rftbill.finance.parties import read_parties
+from rftbill.finance.periods import next_period, parse_period
+from rftbill.finance.prices import as_toml
+from rftbill.ledger.price_book import read_price_book
+from rftbill.logs.close_log import Close, Cutoff, Issue, JobNote, Party, close_records, standing
+
+
+def close(close_id: str, follows: str, orgs: int = 0) -> Close:
+    customer = Party("𠮷" * 100 + '"\\' * 50, "\0" * 20)
+    jobs = [JobNote(f"job-{number}", "", Decimal("1.500"), Decimal("0.04")) for number in range(10)]
+    return Close(
+        close_id=close_id,
+        follows=follows,
+        period="2025-01",
+        closed_at=datetime(2025, 2, 1, tzinfo=UTC),
+        cutoff=Cutoff(1, [0]),
+        charges_below=0,
+        seller=Party("s"),
+        invoices=[
+            Issue(n, f"INV-{n}", f"o{n}", "USD", 1, Decimal("1.00"), customer, jobs) for n in range(orgs)
+        ],
+    )
+
+
+def test_of_closes_that_follow_the_same_one_the_first_stands() -> None:
+    log = [close("a", ""), close("b", ""), close("c", "b"), close("d", "a"), close("e", "a"), close("a", "")]
+    records = [b"not ours", *(record for one in log for record in close_records(one))]
+    assert [one.close_id for one in standing(records)] == ["a", "d"]
+
+
+def test_a_large_close_travels_in_parts_and_stands_only_when_whole() -> None:
+    large, rival = close("large", "", orgs=5000), close("rival", "")
+    parts = close_records(large)
+    assert sum(map(len, parts)) > 4_000_000
+    assert max(map(len, parts)) < 1_000_000
+    assert standing(parts) == [large]
+    assert standing(parts[:-1]) == []
+    assert standing(parts[:3] + parts) == [large]
+    assert standing(parts[:-1] + close_records(rival) + parts[-1:]) == [rival]
+
+
+def test_months() -> None:
+    assert [parse_period(text) for text in ("2026-09", " 2026-9 ", "2026/09")] == ["2026-09"] * 3
+    assert [next_period(period) for period in ("2026-11", "2026-12")] == ["2026-12", "2027-01"]
+
+
+@pytest.mark.parametrize(
+    "text", ["2026-13", "2026-00", "26-09", "09/2026", "2026-09-01", "2026-09' OR 1", ""]
+)
+def test_what_is_no_month(text: str) -> None:
+    with pytest.raises(RftbillError, match="YYYY-MM"):
+        parse_period(text)
+
+
+def test_amounts() -> None:
+    texts = "25", "$25.5", "1,250.50", ".05"
+    assert [str(parse_amount(text)) for text in texts] == ["25.00", "25.50", "1250.50", "0.05"]
+
+
+@pytest.mark.parametrize("text", ["0", "-5", "1,250", "12,50", "1.250", "NaN", "1e3", "9" * 30, ""])
+def test_what_is_no_amount(text: str) -> None:
+    with pytest.raises(RftbillError, match="whole cents"):
+        parse_amount(text)
+
+
+def test_a_refunds_hours_mirror_its_charges() -> None:
+    assert [str(hours(seconds)) for seconds in (17, 18, -18, -17, 5400)] == [
+        "0.00",
+        "0.01",
+        "-0.01",
+        "0.00",
+        "1.50",
+    ]
+
+
+def test_no_csv_cell_starts_a_formula() -> None:
+    for text in ("=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "\n=1", "\uff1d1"):
+        assert text_cell(text) == f"'{text}"
+    assert text_cell('a=b, "c"\0') == 'a=b, "c"\ufffd'
+
+
+def test_a_price_book_reads_back_from_its_toml(tmp_path: Path) -> None:
+    book = read_price_book(None)
+    (path := tmp_path / "prices.toml").write_text(as_toml(book))
+    assert read_price_book(path).version == book.version
+
+
+def test_a_parties_file_as_windows_saves_it(tmp_path: Path) -> None:
+    text = '[seller]\nname = "Éclair"\naddress = """\n1 Rue\nParis\n"""\n\n'
+    text += '[customers."a.b"]\naddress = ["x", "y"]\n'
+    (path := tmp_path / "parties.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    parties = read_parties(path)
+    assert parties.seller == Party("Éclair", "1 Rue\nParis")
+    assert [parties.customer(org_id) for org_id in ("a.b", "c")] == [Party("a.b", "x\ny"), Party("c")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'[seller]\nadress = "x"', "seller: unknown key 'adress'"),
+        (b'[customer.a]\nname = "x"', "unknown table 'customer'"),
+        (b'[customers.a.b]\nname = "x"', "quote an id that has a dot"),
+        (b'[[customers]]\nname = "x"', "write each customer as a table"),
+        (b"[seller]\ntax_id = 123", "seller.tax_id must be text"),
+        (b"[seller]\nname = x", "line 2"),
+        (b'[seller]\nname = "\xe9"', "save it as UTF-8"),
+        (b'[seller]\nname = "%s"' % (b"x" * 2001), "above the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_faulty_parties_file_names_its_fault(tmp_path: Path, content: bytes, cause: str) -> None:
+    (path := tmp_path / "parties.toml").write_bytes(content)
+    with pytest.raises(RftbillError, match=cause):
+        read_parties(path)
