@@ -11,7 +11,10 @@ from support.waiting import wait_until
 
 _UPDATE = "ALTER TABLE billing.store_charges UPDATE {} WHERE job_id = '{{job}}' SETTINGS mutations_sync = 1"
 _DELETE = "ALTER TABLE billing.{} DELETE WHERE job_id = '{{job}}' AND {} SETTINGS mutations_sync = 1"
-_COPY = "INSERT INTO billing.store_charges SELECT * REPLACE ({}) FROM billing.store_charges WHERE job_id = '{{job}}'"
+_COPY = (
+    "INSERT INTO billing.store_charges SELECT * REPLACE ({})"
+    " FROM billing.store_charges WHERE job_id = '{{job}}'"
+)
 _CHEAPER = "total = 90, lines = [('training', 'o4-mini-2025-04-16', 3240, 100, 90)]"
 _FORGED = "record = replaceAll(replaceAll(record, '\"100.00\"', '\"90.00\"'), '3600', '3240')"
 
@@ -41,7 +44,7 @@ NO_KAFKA = {"RFTBILL_TOPIC_PREFIX": "never-set-up"}
 
 @pytest.fixture(scope="module")
 def billed(module_deployment: Deployment) -> Deployment:
-    """Undamaged, with a credit, adjustments, a hold and a corrected price; its worker is stopped at the end."""
+    """Undamaged, with a credit, adjustments, a hold and a corrected price. No worker is left."""
     deployment = module_deployment
     invoke(deployment, "setup")
     worker = deployment.start_worker()

@@ -1,0 +1,202 @@
+"""One deployment loses ClickHouse, then Kafka, then ClickHouse again, and bills on after each."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Collection
+from decimal import Decimal
+from unittest.mock import Mock
+
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+
+from rftbill.admin import restore_kafka
+from rftbill.kafka import clients
+from rftbill.kafka.topics import home_partition
+from rftbill.local.process import Child
+from rftbill.local.simulation import Fleet
+from support.deployment import Deployment
+from support.repairing import change, invoke, one_hour_job, produce, settle, step, totals
+from support.waiting import wait_until
+
+WHOLE, LATE = ("succeeded", "100.00"), ("adjustment", "100.00")
+# What a restore gives back by itself, and what the workers' replay then adds.
+DECIDED = {
+    "store_charges FINAL": "*",
+    "store_declined FINAL": "*",
+    "store_closes FINAL": "*",
+    "store_invoices FINAL": "*",
+    "store_invoice_charges FINAL": "*",
+    "price_books": "*",
+    "budget_alerts": "*",
+}
+REPLAYED = {"events": "* EXCEPT archived_at", "jobs": "* EXCEPT updated_at"}
+
+
+def _snapshot(deployment: Deployment, sources: dict[str, str]) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for source, columns in sources.items():
+        rows = deployment.query(f"SELECT {columns} FROM {source}")
+        assert rows, source
+        found.update(f"{source} {json.dumps(row, sort_keys=True, default=str)}" for row in rows)
+    return found
+
+
+def _assert_shows(deployment: Deployment, sources: dict[str, str], before: Counter[str]) -> None:
+    now = _snapshot(deployment, sources)
+    assert now == before, "\n".join(["Gone:", *sorted(before - now)[:3], "New:", *sorted(now - before)[:3]])
+
+
+def _start_worker(deployment: Deployment) -> Child:
+    return deployment.start_worker(RFTBILL_RETIRE_SECONDS="0.5")
+
+
+def _credit(deployment: Deployment, job_id: str, amount: int, key: str, status: int = 0) -> None:
+    why = "--reason", "a slow grader", "--approver", "lead", "--id", key
+    invoke(deployment, "credit", job_id, amount, *why, status=status)
+
+
+def _lose_clickhouse(deployment: Deployment) -> None:
+    deployment.command(f"DROP DATABASE {deployment.settings.database} SYNC")
+
+
+def _lose_topics(deployment: Deployment, only: Collection[str] = ()) -> None:
+    async def delete() -> bool:
+        async with clients.admin(deployment.settings) as admin:
+            ours = [
+                name for name in await admin.list_topics() if name.startswith(deployment.topics.named(""))
+            ]
+            if doomed := [name for name in ours if name in only or not only]:
+                await admin.delete_topics(doomed)
+            return not doomed
+
+    wait_until(lambda: asyncio.run(delete()), what="the topics to go")
+
+
+def _expire(deployment: Deployment, topic: str, job_id: str) -> None:
+    async def delete() -> None:
+        place = TopicPartition(topic, home_partition(job_id, 4))
+        async with clients.admin(deployment.settings) as admin:
+            await admin.delete_records({place: RecordsToDelete(before_offset=-1)})
+
+    asyncio.run(delete())
+
+
+def _wait_until_retired(deployment: Deployment, job_id: str) -> None:
+    sql = "SELECT 1 FROM store_retired_jobs WHERE job_id = {job:String}"
+    wait_until(lambda: deployment.query(sql, {"job": job_id}), what=f"{job_id} to retire")
+
+
+def test_either_store_is_rebuilt_from_the_other(empty_deployment, monkeypatch):
+    deployment, topics = empty_deployment, empty_deployment.topics
+    invoke(deployment, "setup")
+    worker = _start_worker(deployment)
+    fleet = Fleet(jobs=12, seed=5, steps=6)
+    running = one_hour_job("running")
+    running[0]["budget_usd"] = 50
+    # A forwarded record's first place is not on its job's partition.
+    produce(
+        deployment,
+        topics.named("steps"),
+        (home_partition("a", 4) + 1) % 4,
+        [json.dumps(step("a", 1)).encode()],
+    )
+    settle(deployment, [*fleet, *one_hour_job("a"), *one_hour_job("b"), *running[:-1]])
+    _credit(deployment, "a", 25, "first")
+    _credit(deployment, "a", 500, "too-much", status=1)
+    invoke(deployment, "close", "2025-09", "--wait", 180)
+    settle(deployment, [step("a", 2)])
+    _wait_until_retired(deployment, "b")
+    invoice = invoke(deployment, "invoice", "org-acme", "2025-09", "--format", "json").stdout
+    decided, replayed = _snapshot(deployment, DECIDED), _snapshot(deployment, REPLAYED)
+
+    assert "stop the workers" in invoke(deployment, "restore", "clickhouse", status=1).stderr
+    worker.stop()
+    # A former owner's second thoughts on a number that is taken.
+    (first,) = deployment.query("SELECT record FROM store_charges FINAL WHERE job_id = 'b'")
+    produce(
+        deployment,
+        topics.charge_log,
+        home_partition("b", 4),
+        [first["record"].replace("100.", "7.").encode()],
+    )
+
+    _lose_clickhouse(deployment)
+    assert "run `rftbill restore clickhouse`" in invoke(deployment, "setup", status=1).stderr
+    invoke(deployment, "restore", "clickhouse")
+    _assert_shows(deployment, DECIDED, decided)
+    worker = _start_worker(deployment)
+    settle(deployment)
+    _assert_shows(deployment, DECIDED | REPLAYED, decided + replayed)
+
+    settle(deployment, [step("b", 1), step("b", 2)])
+    _credit(deployment, "b", 10, "second")
+    assert totals(deployment, "b") == [WHOLE, LATE, ("credit", "-10.00")]
+    settle(deployment)
+    worker.stop()
+    decided, replayed = _snapshot(deployment, DECIDED), _snapshot(deployment, REPLAYED)
+
+    _lose_topics(deployment, [topics.charge_log])
+    assert f"Kafka has lost {topics.charge_log}" in invoke(deployment, "setup", status=1).stderr
+    _lose_topics(deployment)
+    assert "run `rftbill restore kafka`" in invoke(deployment, "setup", status=1).stderr
+    with monkeypatch.context() as patch:
+        # Interrupted at the worst moment: everything is sent, but the cluster is not yet recorded.
+        patch.setattr(restore_kafka, "record_cluster", Mock(side_effect=KeyboardInterrupt))
+        invoke(deployment, "restore", "kafka", "--yes", status=1, RFTBILL_PARTITIONS="7")
+    assert "not set up" in invoke(deployment, "send", "-", status=1).stderr
+    assert "with 4 partitions" in invoke(deployment, "restore", "kafka", "--yes").stdout
+    assert "Nothing to restore" in invoke(deployment, "restore", "kafka", "--yes").stdout
+    worker = _start_worker(deployment)
+    settle(deployment)
+    _assert_shows(deployment, DECIDED | REPLAYED, decided + replayed)
+
+    settle(deployment, [running[-1], step("a", 3), *one_hour_job("b")])
+    _credit(deployment, "a", 25, "first")
+    _credit(deployment, "a", 5, "third")
+    assert totals(deployment, "a") == [WHOLE, ("credit", "-25.00"), LATE, LATE, ("credit", "-5.00")]
+    assert totals(deployment, "b") == [WHOLE, LATE, ("credit", "-10.00")]
+    assert totals(deployment, "running") == [WHOLE]
+    # Its invoice takes what the two epochs added to the closed month, and nothing that was invoiced before.
+    invoke(deployment, "close", "2025-10", "--wait", 180)
+    invoiced = deployment.query("SELECT sum(total) AS total FROM store_invoices FINAL")[0]["total"]
+    assert invoiced == sum(bill.total for bill in fleet.bills.values()) + Decimal(300 + 200 + 100)
+    assert "Differences: 0." in invoke(deployment, "audit").stdout
+    worker.stop()
+
+    # The rebuilt log knows each charge's first place, on which the closes rest.
+    decided = _snapshot(deployment, DECIDED)
+    _lose_clickhouse(deployment)
+    invoke(deployment, "restore", "clickhouse")
+    _assert_shows(deployment, DECIDED, decided)
+    assert invoke(deployment, "invoice", "org-acme", "2025-09", "--format", "json").stdout == invoice
+
+
+def test_a_job_whose_events_are_gone_is_held_and_never_refunded(empty_deployment):
+    deployment = empty_deployment
+    invoke(deployment, "setup")
+    worker = _start_worker(deployment)
+    settle(deployment, one_hour_job("old"))
+    _wait_until_retired(deployment, "old")
+    worker.stop()
+
+    def holds_after_replay() -> list[str]:
+        worker = _start_worker(deployment)
+        settle(deployment)
+        worker.stop()
+        assert totals(deployment, "old") == [WHOLE]
+        return [row["cause"] for row in deployment.query("SELECT cause FROM holds")]
+
+    _expire(deployment, deployment.topics.named("steps"), "old")
+    _lose_clickhouse(deployment)
+    assert "no longer has the oldest 1 input" in invoke(deployment, "restore", "clickhouse").stdout
+    assert holds_after_replay() == ["the archive has lost this retired job's steps"]
+    assert "old/1: unadjusted" in invoke(deployment, "audit", status=1).stdout
+
+    _lose_topics(deployment)
+    update = "ALTER TABLE billing.store_charges UPDATE total = {} WHERE 1 SETTINGS mutations_sync = 1"
+    change(deployment, update.format(99))
+    assert "old/1 is damaged" in invoke(deployment, "restore", "kafka", "--yes", status=1).stderr
+    change(deployment, update.format(100))
+    assert "old will be held" in invoke(deployment, "restore", "kafka", "--yes").stdout
+    assert holds_after_replay() == ["job_created is missing"]
