@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rftbill.local.servers import LocalServers, local_servers
+from rftbill.local.servers import LocalServers
 from support.deployment import Deployment, log_tail
-from support.servers import SharedServers, read_env, running_servers
+from support.servers import SharedServers, read_env, running_servers, unstarted_servers
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,7 @@ def servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SharedServers]
 @pytest.fixture
 def private_servers(tmp_path: Path) -> Iterator[LocalServers]:
     """Servers that this test may configure, and must `start`; it may then kill and restart them."""
-    with local_servers(tmp_path / "servers") as unstarted:
+    with unstarted_servers(tmp_path / "servers") as unstarted:
         yield unstarted
 
 

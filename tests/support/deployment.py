@@ -6,18 +6,20 @@ import secrets
 import subprocess
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+from clickhouse_connect.driver.exceptions import OperationalError
 
 from rftbill.kafka import clients
 from rftbill.kafka.topics import Topics
 from rftbill.local.process import Child
 from rftbill.settings import Settings
 from support import commands
+from support.databases import claim_database
 from support.waiting import TIMEOUT_SECONDS
 
 
@@ -31,10 +33,10 @@ class Deployment:
     active: ClassVar[list["Deployment"]] = []
 
     def __init__(self, env: Mapping[str, str], directory: Path, *, keep: bool = False) -> None:
-        name = secrets.token_hex(5)
+        self._database, self._claim = claim_database()
         self.env = {
-            "RFTBILL_TOPIC_PREFIX": f"test-{name}",
-            "RFTBILL_DATABASE": f"billing_{name}",
+            "RFTBILL_TOPIC_PREFIX": f"test-{secrets.token_hex(5)}",
+            "RFTBILL_DATABASE": self._database,
             "RFTBILL_PARTITIONS": "4",
             "RFTBILL_SETTLE_SECONDS": "0.2",
             "RFTBILL_SESSION_TIMEOUT_SECONDS": "6",
@@ -103,6 +105,9 @@ class Deployment:
         )
 
     def __enter__(self) -> Self:
+        # A run that was killed leaves its database behind. A private server may not have started yet.
+        with suppress(OperationalError):
+            self.command(f"DROP DATABASE IF EXISTS {self._database} SYNC")
         self.active.append(self)
         return self
 
@@ -115,6 +120,7 @@ class Deployment:
         if self._keep:
             return
         self.command(f"DROP DATABASE IF EXISTS {self.settings.database} SYNC")
+        self._claim.close()
         # In a thread, since an asynchronous test's own event loop may be running in this one.
         with ThreadPoolExecutor() as threads:
             threads.submit(asyncio.run, self._delete_topics()).result()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rftbill.local.servers import LocalServers, local_servers, write_env
 from rftbill.warehouse.users import ROLES
+from support.databases import DATABASES
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,15 @@ def read_env(path: Path) -> dict[str, str]:
 
 
 @contextmanager
-def running_servers(directory: Path) -> Iterator[LocalServers]:
+def unstarted_servers(directory: Path) -> Iterator[LocalServers]:
     with local_servers(directory) as servers:
+        servers.clickhouse.databases.update(DATABASES)
+        yield servers
+
+
+@contextmanager
+def running_servers(directory: Path) -> Iterator[LocalServers]:
+    with unstarted_servers(directory) as servers:
         servers.start()
         yield servers
 
