@@ -21,7 +21,7 @@ from rftbill.finance.invoices import Invoice
 from rftbill.finance.periods import period_start
 
 _FIRA_GO = ("figo", "figbo")  # regular and bold: Latin, Greek, Cyrillic, Arabic, Hebrew, Thai and more
-_PICTOGRAPH = re.compile("[\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]")
+_PICTOGRAPH = re.compile("[\u20e3\ufe0f\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]")
 _NO_GLYPH = re.compile(r"the text `?(.+?)`? could not be displayed")
 
 
