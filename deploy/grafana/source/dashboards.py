@@ -50,7 +50,7 @@ def time_by_phase(where: str) -> str:
     return f"""
         SELECT phase, {hours("sum(seconds)")} AS hours FROM jobs
         ARRAY JOIN mapKeys(phase_seconds) AS phase, mapValues(phase_seconds) AS seconds
-        WHERE {where} GROUP BY phase ORDER BY hours DESC, phase"""
+        WHERE {where} GROUP BY phase HAVING hours > 0 ORDER BY hours DESC, phase"""
 
 
 def revenue() -> Json:

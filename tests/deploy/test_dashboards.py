@@ -1,0 +1,292 @@
+"""Every panel, variable and alert query, run as Grafana's user on jobs whose figures are worked out here."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from unittest.mock import ANY
+from urllib.parse import quote
+
+import clickhouse_connect
+import pytest
+import yaml
+
+from rftbill.local.ports import HOST, reserved_port
+from rftbill.local.process import Child
+from support.operating import ROOT, get, metrics_port, tool
+from support.waiting import wait_until
+
+GRAFANA = ROOT / "deploy/grafana"
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (GRAFANA / "dashboards").glob("*.json")}
+ALERTS = json.loads((GRAFANA / "provisioning/alerting/rftbill.json").read_text())["groups"][0]["rules"]
+MODEL, GRADER = "o4-mini-2025-04-16", "gpt-4.1-2025-04-14"  # $100 an hour; $2 and $8 a million tokens
+START = datetime(2025, 9, 1, tzinfo=UTC)
+SEPTEMBER = START, START + timedelta(days=30)
+
+
+def hour(number):
+    return START + timedelta(hours=number)
+
+
+def event(job_id, at_hour, kind, **fields):
+    return {"type": kind, "job_id": job_id, "at": hour(at_hour).isoformat(), "attempt": 1} | fields
+
+
+def usage(job_id, at_hour, step, read=0, written=0):
+    tokens = {"prompt_tokens": read, "completion_tokens": written}
+    return event(job_id, at_hour, "grader_usage", step=step, usage_id="u", model=GRADER, usage=tokens)
+
+
+EVENTS = [
+    # Keeps 1.5 h and $2 of tokens, and loses 1 h and $6 of tokens to a crash.
+    event("crashed", 0, "job_created", org_id="acme", model=MODEL),
+    event("crashed", 0, "heartbeat", attempt=0, worker_id="w", phase="queued", seconds=360),
+    event("crashed", 0, "attempt_started"),
+    event("crashed", 1, "step_committed", step=1, seconds=3600, phases={"rollout": 2700, "update": 900}),
+    usage("crashed", 1, 1, read=1_000_000),
+    event("crashed", 1, "checkpoint_saved", step=1),
+    event("crashed", 2, "step_committed", step=2, seconds=3600),
+    usage("crashed", 2, 2, read=3_000_000),
+    event("crashed", 2, "worker_crashed"),
+    event("crashed", 2, "attempt_started", attempt=2, restores={"attempt": 1, "step": 1}),
+    event("crashed", 3, "step_committed", attempt=2, step=2, seconds=1800),
+    event("crashed", 3, "job_succeeded", attempt=2),
+    # 2 h, ending at midnight sharp. Then $8 of tokens come late, and it gets a credit of $10.
+    event("midnight", 22, "job_created", org_id="beta", model=MODEL),
+    event("midnight", 22, "attempt_started"),
+    event("midnight", 24, "step_committed", step=1, seconds=7200),
+    event("midnight", 24, "job_succeeded"),
+    # 1 h captured and 0.5 h pending, and no word since.
+    event("running", 30, "job_created", org_id="beta", model=MODEL, total_steps=10),
+    event("running", 30, "attempt_started"),
+    event("running", 31, "step_committed", step=1, seconds=3600),
+    event("running", 31, "checkpoint_saved", step=1),
+    event("running", 32, "step_committed", step=2, seconds=1800),
+    event("held", 40, "job_cancelled", attempt=0),
+    event("refused", 0, "no_such_type"),
+]
+PARTITIONS = [(number, ANY, ANY, 0, ANY, 0) for number in range(4)]
+EXPECTED = {
+    "revenue": {
+        "Revenue, net of credits": [(360,)],  # the credit is dated today
+        "Adjustments": [(8,)],
+        "Credits": [(0,)],
+        "Accrued, not yet charged (now)": [(150,)],
+        "Revenue by day": [
+            (hour(0), "grader_input", 2),
+            (hour(0), "training", 150),
+            (hour(24), "grader_output", 8),
+            (hour(24), "training", 200),
+        ],
+        "By organisation (top 15)": [("beta", 208), ("acme", 152)],
+        "By model, before credits": [(MODEL, 350), (GRADER, 10)],
+        "By item": [("training", 350), ("grader_output", 8), ("grader_input", 2)],
+        "Credits and adjustments": [(hour(24), "midnight", "beta", "adjustment", 8, "", "")],
+        "Largest jobs": [("midnight", "beta", 208), ("crashed", "acme", 152)],
+    },
+    "fleet": {
+        "Running jobs": [(1,)],
+        "Time at risk": [(0.5,)],
+        "Work at risk": [(50,)],
+        "Time lost (whole months)": [(1,)],
+        "Cost of lost work (whole months)": [(106,)],
+        "Unfinished jobs": [("running", 1)],
+        "Time by phase, of jobs active in the range": [("rollout", 0.75), ("update", 0.25), ("queued", 0.1)],
+        "Cost of lost work by cause": [("crash", 106)],
+        "Running jobs, by work at risk": [("running", "beta", 1, 2, 10, 150, 50, None, hour(32))],
+        "Jobs that lost most": [("crashed", "acme", "crash", 1, 106)],
+    },
+    "job": {
+        "Job": [("acme", MODEL, "succeeded", 2, 2, None, hour(0), hour(3), "", "")],
+        "Used so far": [(152,)],
+        "Charged": [(152,)],
+        "Accrued, not yet charged": [(0,)],
+        "At risk": [(0,)],
+        "Time by fate": [
+            ("billed", 1.5),
+            ("captured", 0),
+            ("pending", 0),
+            ("lost", 1),
+            ("free", 0.1),
+            ("excluded", 0),
+        ],
+        "Time by phase": [("rollout", 0.75), ("update", 0.25), ("queued", 0.1)],
+        "Grader tokens": [(GRADER, "billed", 1_000_000, 0, 0, 2), (GRADER, "lost", 3_000_000, 0, 0, 6)],
+        "Charges": [(1, "succeeded", hour(3), ANY, 152, ANY, "")],
+        "Charge lines": [
+            (1, "grader_input", GRADER, 1_000_000, None, 2, 2),
+            (1, "training", MODEL, 5400, Decimal("1.5"), 100, 150),
+        ],
+        "Pick a recent job": [
+            (job_id, ANY, ANY, ANY) for job_id in ("held", "running", "midnight", "crashed")
+        ],
+    },
+    "pipeline": {
+        "Freshness": [(pytest.approx(30, abs=30),)],
+        "Records unread": [(0,)],
+        "Stalled partitions": [(0,)],
+        "Overdue charges": [(0,)],
+        "Held jobs": [(1,)],
+        "Unresolved dead letters": [(1,)],
+        "Charges issued": [],  # all were issued today
+        "Partitions": PARTITIONS,
+        "Holds": [("held", "", ANY, ANY)],
+        "Dead letters by cause": [(ANY, 1, ANY, ANY)],
+        "Overdue, silent or audited wrong": [("silent_job", "running", "attempt 1, step 2", hour(32))],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def billed(module_deployment):
+    deployment = module_deployment.setup()
+    deployment.start_worker()
+    deployment.send(EVENTS)
+    deployment.wait()
+    deployment.send([usage("midnight", 23, 1, written=1_000_000)])
+    deployment.run("credit", "midnight", "10", "--reason", "slow queue", "--approver", "support", "--id", "1")
+    deployment.wait()
+    wait_until(lambda: deployment.query("FROM partitions WHERE settled_at > 0 AND lag = 0")[3:])
+    return deployment
+
+
+def expand(sql, period=SEPTEMBER, org="*", job="crashed"):
+    """What Grafana and its ClickHouse plugin make of a query's variables and macros."""
+    start, end = (f"toDateTime({moment.timestamp():.0f})" for moment in period)
+    sql = re.sub(r"\$__timeFilter\((\w+)\)", rf"\1 >= {start} AND \1 <= {end}", sql)
+    sql = re.sub(r"\$__timeInterval\((\w+)\)", r"toStartOfInterval(toDateTime(\1), INTERVAL 60 second)", sql)
+    sql = sql.replace("$__fromTime", start).replace("$__toTime", end)
+    return re.sub(r"\$\{(org|job):percentencode}", lambda m: quote({"org": org, "job": job}[m[1]], "*"), sql)
+
+
+@pytest.fixture(scope="module")
+def ask(billed, servers):
+    client = clickhouse_connect.get_client(
+        dsn=servers.clickhouse_url("grafana"), database=billed.settings.database, tz_mode="aware"
+    )
+
+    def rows(sql, **choices):
+        return client.query(expand(sql, **choices), settings={"max_execution_time": 60}).result_rows
+
+    yield rows
+    client.close()
+
+
+def queries(dashboard, language="rawSql"):
+    panels = DASHBOARDS[dashboard]["panels"]
+    return {panel["title"]: t[language] for panel in panels for t in panel["targets"] if language in t}
+
+
+@pytest.mark.parametrize("dashboard", sorted(DASHBOARDS))
+def test_every_panel_shows_the_right_figures(ask, dashboard):
+    assert {title: ask(sql) for title, sql in queries(dashboard).items()} == EXPECTED[dashboard]
+
+
+def test_todays_panels_show_the_credit_and_what_was_issued(ask):
+    today = datetime.now(UTC) - timedelta(days=1), datetime.now(UTC) + timedelta(days=1)
+    revenue = {title: ask(sql, period=today) for title, sql in queries("revenue").items()}
+    assert revenue["Credits"] == revenue["Revenue, net of credits"] == [(-10,)]
+    assert revenue["Credits and adjustments"] == [
+        (ANY, "midnight", "beta", "credit", -10, "slow queue", "support")
+    ]
+    assert sum(count for _, _, count in ask(queries("pipeline")["Charges issued"], period=today)) == 4
+    assert ask(queries("fleet")["Cost of lost work (whole months)"], period=today) == [(0,)]
+
+
+def test_a_charge_at_midnight_is_in_one_day_only(ask):
+    sql = queries("revenue")["Revenue, net of credits"]
+    assert [ask(sql, period=(hour(at), hour(at + 24))) for at in (0, 24)] == [[(152,)], [(208,)]]
+
+
+def test_variables_narrow_the_panels_and_stay_text(ask):
+    variables = [found for dashboard in DASHBOARDS.values() for found in dashboard["templating"]["list"]]
+    options = [ask(found["query"]) for found in variables if found["type"] == "query"]
+    assert options == [[("acme",), ("beta",)]] * 2
+    assert ask(queries("revenue")["Revenue, net of credits"], org="acme") == [(152,)]
+    assert ask(queries("fleet")["Running jobs"], org="acme") == [(0,)]
+    assert ask(queries("job")["Charges"], job="\\') OR (1 = 1) --") == []
+
+
+def test_rftbill_sql_reads_what_grafana_can(billed, ask):
+    panels = " ".join(sql for name in DASHBOARDS for sql in queries(name).values())
+    views = set(re.findall(r"FROM (\w+)", panels))
+    assert not any(view.startswith("store_") for view in views)
+    sql = "SELECT " + " + ".join(f"(SELECT count() FROM {view})" for view in views)
+    assert billed.run("sql", sql).stdout == f"{ask(sql)[0][0]}\n"
+
+
+def test_metrics_in_panels_and_rules_exist_on_a_worker_and_name_no_job(billed):
+    exposed = get(metrics_port(billed.processes[0]), "/metrics")[1]
+    rules = yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())["groups"][0]["rules"]
+    expressions = [*queries("pipeline", "expr").values(), *(rule["expr"] for rule in rules)]
+    used = set(re.findall(r"rftbill_\w+", " ".join(expressions)))
+    assert used
+    assert used <= set(re.findall(r"^rftbill_\w+", exposed, re.MULTILINE))
+    assert not re.search("midnight|acme", exposed)
+
+
+def test_prometheus_answers_its_panels(billed, tmp_path):
+    targets = [{"targets": [f"{HOST}:{metrics_port(billed.processes[0])}"]}]
+    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [{"job_name": "worker"}]}
+    config["scrape_configs"][0]["static_configs"] = targets
+    (tmp_path / "config.yml").write_text(yaml.safe_dump(config))
+
+    def figures(expression):
+        query = quote(expression.replace("$__rate_interval", "1m"))
+        status, body = get(port, f"/api/v1/query?query={query}")
+        return (
+            [float(found["value"][1]) for found in json.loads(body)["data"]["result"]]
+            if status == 200
+            else []
+        )
+
+    with reserved_port() as port:
+        flags = [
+            "--config.file=config.yml",
+            "--storage.tsdb.path=data",
+            f"--web.listen-address={HOST}:{port}",
+        ]
+        server = Child("Prometheus", [tool("prometheus"), *flags], tmp_path / "log", {}, cwd=tmp_path)
+        try:
+            panels = queries("pipeline", "expr")
+            wait_until(lambda: figures(panels["Throughput"]), what="two scrapes")
+            billed.send(EVENTS[:1])
+            wait_until(lambda: sum(figures(panels["Throughput"])) > 0, what="a repeated event to show")
+            wait_until(lambda: figures(panels["Flush time"])[0] > 0, what="its flush to show")
+            wait_until(lambda: figures(panels["Lag"]) == [0] * 4, what="no lag")
+            assert figures(panels["Workers ready"]) == [1]
+            assert 0 <= figures(panels["Freshness over time"])[0] < 60
+        finally:
+            server.kill()
+
+
+def test_each_alert_fires_on_its_own_trouble(billed, ask):
+    """Last, since it stops the worker and spoils the data."""
+
+    def found():
+        answers = {alert["title"]: ask(alert["data"][0]["model"]["rawSql"]) for alert in ALERTS}
+        return {title: rows[0][0] if rows else "no data" for title, rows in answers.items()}
+
+    def rewrite(table, changes, where):
+        source = f"{billed.settings.database}.{table}"
+        billed.command(f"INSERT INTO {source} SELECT * REPLACE ({changes}) FROM {source} FINAL WHERE {where}")
+
+    quiet = {"Stalled partition": 0, "Overdue charge": 0, "Old hold": 0, "Dead letters": 1, "Silent job": 1}
+    assert found() == quiet | {"Audit difference": "no data"}
+    billed.run("audit")
+    assert found() == quiet | {"Audit difference": 0}
+
+    rewrite("store_charges", "total + 1 AS total", "job_id = 'crashed'")
+    assert billed.run("audit", check=False).returncode == 1
+    billed.processes[0].stop()
+    long_ago = "now() - INTERVAL 2 HOUR"
+    rewrite("store_partitions", f"{long_ago} AS settled_at", "partition = 2")
+    rewrite("store_jobs", f"{long_ago} AS held_since", "job_id = 'held'")
+    rewrite("store_jobs", f"true AS due, {long_ago} AS updated_at", "job_id = 'midnight'")
+    rewrite("store_jobs", "now() AS last_seen_at", "job_id = 'running'")
+    firing = found()
+    assert firing.pop("Audit difference") > 0
+    assert firing == dict.fromkeys(quiet, 1) | {"Silent job": 0}
+    assert billed.run("status", check=False).stdout.startswith(
+        "Billing is NOT up to date: Workers, Partitions, Charges, Holds, Dead letters, Audit.\n"
+    )

@@ -1,0 +1,189 @@
+"""A broker that demands SASL over TLS, and ClickHouse behind HTTPS."""
+
+import asyncio
+import json
+import socket
+import socketserver
+import ssl
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from decimal import Decimal
+from select import select
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from rftbill.errors import RftbillError, Unreachable
+from rftbill.fleet import Fleet
+from rftbill.kafka import clients
+from rftbill.local.ports import HOST, reserved_port
+from support.deployment import Deployment
+from support.operating import SCENARIOS
+from support.servers import unstarted_servers
+from support.waiting import TIMEOUT_SECONDS, wait_until
+
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+PASSWORD = "right-horse-battery"
+
+
+def demand_sasl(kafka, directory, mutual_address):
+    """No listener that a client can use is left open: one takes SASL, and the other a certificate."""
+    controller = kafka.properties["listeners"].split(",")[1]
+    listeners = f"SASL_SSL://{kafka.address},SSL://{mutual_address}"
+    module = "org.apache.kafka.common.security"
+    plain = f'username="billing" password="{PASSWORD}" user_billing="{PASSWORD}"'
+    kafka.properties |= {
+        "listeners": f"{listeners},{controller}",
+        "advertised.listeners": listeners,
+        "listener.security.protocol.map": "SASL_SSL:SASL_SSL,SSL:SSL,CONTROLLER:PLAINTEXT",
+        "inter.broker.listener.name": "SSL",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": directory / "identity.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": directory / "ca.pem",
+        "sasl.enabled.mechanisms": ",".join(MECHANISMS),
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{module}.plain.PlainLoginModule required {plain};",
+    }
+    for scram in MECHANISMS[1:]:
+        setting = f"listener.name.sasl_ssl.{scram.lower()}.sasl.jaas.config"
+        kafka.properties[setting] = f"{module}.scram.ScramLoginModule required;"
+        kafka.format_options += "--add-scram", f"{scram}=[name=billing,password={PASSWORD}]"
+
+
+def https_front(identity, port):
+    """The local ClickHouse cannot serve HTTPS itself."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    identity.configure_cert(context)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as client,
+                socket.create_connection((HOST, port)) as server,
+            ):
+                while True:
+                    for source in select([client, server], [], [])[0]:
+                        if not (data := source.recv(1 << 16)):
+                            return
+                        (server if source is client else client).sendall(data)
+
+    front = socketserver.ThreadingTCPServer((HOST, 0), Relay)
+    front.daemon_threads = True
+    threading.Thread(target=front.serve_forever, daemon=True).start()
+    return front
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    directory, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    identity = authority.issue_cert(HOST)
+    authority.cert_pem.write_to_path(directory / "ca.pem")
+    # Java reads only PKCS #8 keys.
+    key = serialization.load_pem_private_key(identity.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (directory / "identity.pem").write_bytes(key + identity.cert_chain_pems[0].bytes())
+    (directory / "password").write_text(PASSWORD + "\n")
+    with ExitStack() as cleanup:
+        servers = cleanup.enter_context(unstarted_servers(directory / "servers"))
+        mutual_address = f"{HOST}:{cleanup.enter_context(reserved_port())}"
+        demand_sasl(servers.kafka, directory, mutual_address)
+        servers.start()
+        front = cleanup.enter_context(https_front(identity, servers.clickhouse.http_port))
+        cleanup.callback(front.shutdown)
+        login = servers.clickhouse.login("finance")
+        env = servers.env | {
+            "RFTBILL_KAFKA_SECURITY": "SASL_SSL",
+            "RFTBILL_KAFKA_USERNAME": "billing",
+            "RFTBILL_KAFKA_PASSWORD_FILE": str(directory / "password"),
+            "RFTBILL_KAFKA_CA": str(directory / "ca.pem"),
+            "RFTBILL_CLICKHOUSE": f"https://{login}@{HOST}:{front.server_address[1]}",
+            "RFTBILL_CLICKHOUSE_CA": str(directory / "ca.pem"),
+            "RFTBILL_SPOOL": str(directory / "spool"),
+            "TEST_MUTUAL_KAFKA": mutual_address,
+        }
+        yield cleanup.enter_context(Deployment(env, directory, keep=True)).setup()
+
+
+@pytest.mark.parametrize(("mechanism", "scenario"), [("PLAIN", "success"), ("SCRAM-SHA-512", "failure")])
+def test_a_job_is_billed_over_sasl_and_tls(secured, monkeypatch, mechanism, scenario):
+    monkeypatch.setitem(secured.env, "RFTBILL_KAFKA_SASL_MECHANISM", mechanism)
+    worker = secured.setup().start_worker()
+    secured.run("send", SCENARIOS / f"{scenario}.jsonl")
+    for name, value in secured.env.items():
+        monkeypatch.setenv(name, value)
+    with Fleet() as fleet:
+        job = fleet.job(f"ftjob-{mechanism}")
+        job.created(org_id="org-acme", model="o4-mini-2025-04-16")
+        job.cancelled(attempt=0)
+        assert fleet.flush(TIMEOUT_SECONDS)
+    secured.wait()
+
+    jobs = f"job_id IN ('ftjob-{scenario}', 'ftjob-{mechanism}')"
+    totals = secured.run("sql", f"SELECT total FROM charges WHERE {jobs} ORDER BY total").stdout.split()
+    [charge] = (SCENARIOS / f"{scenario}.charges.jsonl").read_text().splitlines()
+    assert list(map(Decimal, totals)) == [0, Decimal(json.loads(charge)["total"])]
+    assert "ok    Input" in secured.run("status", check=False).stdout
+    assert worker.stop() == 0
+    assert PASSWORD not in worker.output()
+
+
+@pytest.mark.parametrize(
+    ("command", "mechanism"), [("setup", "PLAIN"), ("worker", "SCRAM-SHA-256"), ("wait", "SCRAM-SHA-512")]
+)
+def test_a_wrong_kafka_password_gives_one_line_and_no_secret(secured, command, mechanism):
+    done = secured.run(
+        command, check=False, RFTBILL_KAFKA_PASSWORD="wrong-horse", RFTBILL_KAFKA_SASL_MECHANISM=mechanism
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == (
+        f"Error: Kafka at {secured.settings.kafka} refused the user or password:"
+        " check RFTBILL_KAFKA_USERNAME and RFTBILL_KAFKA_PASSWORD\n"
+    )
+
+
+def test_the_fleet_logs_a_wrong_password_and_keeps_its_events(secured, monkeypatch, tmp_path, caplog):
+    for name, value in (secured.env | {"RFTBILL_KAFKA_PASSWORD": "wrong-horse"}).items():
+        monkeypatch.setenv(name, value)
+    fleet = Fleet(spool=tmp_path)
+    fleet.job("ftjob-refused").cancelled(attempt=0)
+    wait_until(lambda: "refused the user or password" in caplog.text, what="the fleet's warning")
+    assert not fleet.close(0)
+    assert "horse" not in caplog.text
+
+
+async def topics(settings):
+    async with asyncio.timeout(TIMEOUT_SECONDS), clients.admin(settings) as admin:
+        return await admin.list_topics()
+
+
+async def test_the_other_ways_in_work_and_the_other_mistakes_are_named(secured):
+    settings = secured.settings
+    mutual = replace(settings, kafka=secured.env["TEST_MUTUAL_KAFKA"], kafka_security="SSL")
+    assert secured.topics.jobs in await topics(replace(settings, kafka_sasl_mechanism="SCRAM-SHA-256"))
+    assert secured.topics.jobs in await topics(replace(mutual, kafka_cert=secured.directory / "identity.pem"))
+    with pytest.raises(RftbillError, match=r"certificate that is not trusted.*RFTBILL_KAFKA_CA"):
+        await topics(replace(settings, kafka_ca=""))
+    for insecure in (mutual, replace(settings, kafka_security="PLAINTEXT")):
+        with pytest.raises(Unreachable, match="RFTBILL_KAFKA_SECURITY"):
+            await topics(insecure)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "line"),
+    [
+        ({"RFTBILL_CLICKHOUSE_CA": ""}, "has a certificate that is not trusted: check RFTBILL_CLICKHOUSE_CA"),
+        (
+            {"RFTBILL_CLICKHOUSE_READER_LOGIN": "rftbill_finance:wrong-horse"},
+            "refused the user or password: check RFTBILL_CLICKHOUSE_READER_LOGIN",
+        ),
+    ],
+)
+def test_a_mistake_about_clickhouse_gives_one_line_and_no_secret(secured, mistake, line):
+    done = secured.run("sql", "SELECT 1", check=False, **mistake)
+    address = secured.settings.clickhouse.rpartition("@")[2]
+    assert (done.returncode, done.stderr) == (1, f"Error: ClickHouse at {address} {line}\n")
