@@ -70,7 +70,7 @@ class Changes:
     """What one flush does to one partition of the table."""
 
     def __init__(self, generation: int) -> None:
-        self._suffix = b" %d" % generation
+        self._generation, self._suffix = generation, b" %d" % generation
         self.puts: dict[bytes, bytes] = {}
         self.deletes: list[bytes] = []
 
@@ -94,7 +94,7 @@ class Changes:
             self._put(job, ("command", request_id), f"command {request_id}", encode_command(command))
         for part in [part for part in job.keys if part[0] in ("command", "dropped")]:
             if part[0] == "dropped" or part[1] in job.account.request_ids:
-                self.deletes += job.keys.pop(part)
+                self._delete(job.keys.pop(part))
 
     def retire(self, job: LiveJob) -> tuple[str, bytes, bytes]:
         """Replace the job's rows with one. Returns its facts' hash, their bytes, and the row's key."""
@@ -104,7 +104,7 @@ class Changes:
         ]
         state = _encode(_Retired(1, _HeadRow(job.attempts, job.head, alerts=job.alerts), chunks))
         key = self._put(job, ("retired", facts), f"retired {facts}", _encode(job.account))
-        self.deletes += [old for keys in job.keys.values() for old in keys if old != key]
+        self._delete(old for keys in job.keys.values() for old in keys if old != key)
         job.keys = {("retired", facts): [key]}
         return facts, state, key
 
@@ -113,9 +113,13 @@ class Changes:
         self.puts[key] = value
         keys = job.keys.get(part, ())
         if key not in keys:
-            self.deletes += [old for old in keys if not old.endswith(self._suffix)]
+            self._delete(old for old in keys if not old.endswith(self._suffix))
             job.keys[part] = [*(own for own in keys if own.endswith(self._suffix)), key]
         return key
+
+    def _delete(self, keys: Iterable[bytes]) -> None:
+        # An owner that loaded late has seen its successor's rows, which may have grown since.
+        self.deletes += [key for key in keys if int(key.rpartition(b" ")[2]) <= self._generation]
 
 
 def retired_hashes(keys: Iterable[bytes]) -> list[tuple[str, str]]:
