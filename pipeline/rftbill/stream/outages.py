@@ -1,6 +1,7 @@
 """Waits out a server that does not answer, and says so."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -35,6 +36,8 @@ class Outage:
                     raise
                 self._failing, failed = self._failing + (not failed), True
                 self._report(cause)
+            # The error's frames form a cycle that holds the request's body, and a worker seldom collects.
+            gc.collect(1)
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
         self._failing -= failed

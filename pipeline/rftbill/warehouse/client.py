@@ -39,6 +39,8 @@ class Warehouse:
         self, settings: Settings, role: Role, *, timeout_seconds: int = 300, database: str = ""
     ) -> None:
         self._settings, self._timeout_seconds = settings, timeout_seconds
+        # urllib3 also sends a request's whole body within this time, and a worker's may be 100 MB.
+        self._connect_seconds = timeout_seconds if role == "worker" else min(timeout_seconds, 5)
         self._database = database or settings.database
         try:
             self._url = urlsplit(settings.clickhouse)
@@ -61,7 +63,7 @@ class Warehouse:
             password=self._login[1],
             database=self._database,
             ca_cert=self._settings.clickhouse_ca or None,
-            connect_timeout=min(self._timeout_seconds, 5),
+            connect_timeout=self._connect_seconds,
             send_receive_timeout=self._timeout_seconds,
             query_retries=0,
             autogenerate_session_id=False,
