@@ -45,6 +45,10 @@ pins: | $(BIN)/pip
 bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/drain.py $(ARGS)
 
+.PHONY: bench-invoice
+bench-invoice: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python benchmarks/invoice.py $(ARGS)
+
 bench-limits: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/limits.py $(ARGS)
 

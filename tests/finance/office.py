@@ -3,16 +3,15 @@
 import csv
 import io
 import json
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 
-from click.testing import CliRunner, Result
+from click.testing import Result
 
 from ledger.notation import ZERO_HOUR, events_of
-from rftbill.cli import main
 from rftbill.warehouse.client import Warehouse
 from support.deployment import Deployment
+from support.repairing import invoke
 from support.waiting import TIMEOUT_SECONDS
 
 # A second of training costs $1, and a token $1, $0.50 cached or $2 of output.
@@ -53,10 +52,7 @@ class Office:
         return path
 
     def run(self, *args: object, status: int = 0, input: str = "") -> Result:
-        env = dict.fromkeys(name for name in os.environ if name.startswith("RFTBILL_")) | self.deployment.env
-        result = CliRunner().invoke(main, list(map(str, args)), input, env, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
+        return invoke(self.deployment, *args, status=status, input=input.encode())
 
     def send(self, *events: dict, wait: bool = True) -> None:
         self.run("send", "-", input="".join(json.dumps(event) + "\n" for event in events))

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from msgspec import Raw, json
 
 from rftbill.errors import RftbillError
 from rftbill.finance.credits import parse_amount
@@ -19,7 +20,7 @@ from rftbill.logs.close_log import Close, Cutoff, Issue, JobNote, Party, close_r
 
 def close(close_id: str, follows: str, orgs: int = 0) -> Close:
     customer = Party("𠮷" * 100 + '"\\' * 50, "\0" * 20)
-    jobs = [JobNote(f"job-{number}", "", Decimal("1.500"), Decimal("0.04")) for number in range(10)]
+    jobs = Raw(json.encode([JobNote(f"job-{n}", "", Decimal("1.500"), Decimal("0.04")) for n in range(10)]))
     return Close(
         close_id=close_id,
         follows=follows,

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 from uuid import uuid4
 
+from msgspec import Raw, json
+
 from rftbill.admin import progress
 from rftbill.admin.setup import require_pair
 from rftbill.errors import RftbillError, Unreachable
@@ -144,7 +146,7 @@ async def _plan(
             number=number,
             invoice_id=f"INV-{number:06}",
             customer=request.parties.customer(row["org_id"]),
-            jobs=notes[row["org_id"]],
+            jobs=Raw(json.encode(notes[row["org_id"]])),
             **row,
         )
         for number, row in enumerate(sums, start=1 + sum(len(close.invoices) for close in closes))

@@ -83,7 +83,7 @@ def _invoice_rows(close: Close) -> Iterator[dict[str, object]]:
 
 def _job_rows(close: Close) -> Iterator[dict[str, object]]:
     for invoice in close.invoices:
-        for note in invoice.jobs:
+        for note in invoice.notes():
             yield {"org_id": invoice.org_id, "period": close.period, **asdict(note)}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from rftbill.events import Refused
 from rftbill.kafka import clients
@@ -53,7 +53,11 @@ class Issue(Struct, frozen=True):
     charges: int
     total: Decimal
     customer: Party
-    jobs: list[JobNote]
+    # Its `JobNote`s as JSON. Every close reads all earlier ones, and has no use for theirs.
+    jobs: Raw
+
+    def notes(self) -> list[JobNote]:
+        return json.decode(self.jobs, type=list[JobNote])
 
 
 class Cutoff(Struct, frozen=True):

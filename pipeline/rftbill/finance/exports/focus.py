@@ -15,11 +15,20 @@ from rftbill.ledger.units import to_ms
 COLUMNS = """
     BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd BillingPeriodStart
     ChargeCategory ChargeClass ChargeDescription ChargeFrequency ChargePeriodEnd ChargePeriodStart
-    ConsumedQuantity ConsumedUnit ContractedCost ContractedUnitPrice EffectiveCost InvoiceId InvoiceIssuerName
-    ListCost ListUnitPrice PricingCategory PricingQuantity PricingUnit ProviderName PublisherName ResourceId
-    ResourceName ResourceType ServiceCategory ServiceName ServiceSubcategory SkuId SkuMeter SkuPriceDetails
-    SkuPriceId SubAccountId SubAccountName x_ChargeId x_ChargeReason
+    CommitmentDiscountStatus ConsumedQuantity ConsumedUnit ContractedCost ContractedUnitPrice EffectiveCost
+    InvoiceId InvoiceIssuerName ListCost ListUnitPrice PricingCategory PricingCurrency
+    PricingCurrencyContractedUnitPrice PricingCurrencyEffectiveCost PricingCurrencyListUnitPrice
+    PricingQuantity PricingUnit ProviderName PublisherName ResourceId ResourceName ResourceType
+    ServiceCategory ServiceName ServiceSubcategory SkuId SkuMeter SkuPriceDetails SkuPriceId SubAccountId
+    SubAccountName x_ChargeId x_ChargeReason
 """.split()  # noqa: SIM905
+# Prices and bills are in one currency.
+_SAME_AS = {
+    "PricingCurrency": "BillingCurrency",
+    "PricingCurrencyContractedUnitPrice": "ContractedUnitPrice",
+    "PricingCurrencyEffectiveCost": "EffectiveCost",
+    "PricingCurrencyListUnitPrice": "ListUnitPrice",
+}
 _METERS = {
     "training": "Training time",
     "grader_input": "Grader input tokens",
@@ -64,7 +73,7 @@ def focus_rows(invoices: Iterable[Invoice], list_prices: ListPrices) -> Iterator
                 cells = shared | _line_cells(line, corrects)
                 if line.item != "credit":
                     cells |= _usage_cells(line, list_prices.of(invoice.org_id, line))
-                yield [cells.get(column, "") for column in COLUMNS]
+                yield [cells.get(_SAME_AS.get(column, column), "") for column in COLUMNS]
 
 
 def _time(moment: datetime) -> str:
