@@ -1,0 +1,1 @@
+"""The API and the dashboard, on one deployment that these modules share."""

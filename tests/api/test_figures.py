@@ -1,0 +1,81 @@
+"""Rounding and projection, on rows that the ledger makes with no server."""
+
+import json
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from api.stories import MODEL, Story
+from rftbill.api.drivers import cost_drivers
+from rftbill.api.figures import JobFigures, Pace
+from rftbill.ledger.decide import all_charges
+from rftbill.ledger.price_book import PriceBook
+from rftbill.ledger.usage import job_usage
+from rftbill.warehouse.history import account_of, fold
+from rftbill.warehouse.rows import job_row
+
+_NO_PACE = Pace()
+
+
+def book(*rates: dict[str, str], round_to_seconds: int = 1) -> PriceBook:
+    training = [{"model": MODEL, **rate} for rate in rates or [{"per_hour": "100"}]]
+    return PriceBook({"terms": {"round_to_seconds": round_to_seconds}, "training": training}, "a test's book")
+
+
+def figures(
+    story: Story, priced: PriceBook, newest: PriceBook | None = None, pace: Pace = _NO_PACE
+) -> JobFigures:
+    job = fold(story.job_id, (json.dumps(event).encode() for event in story.news()))
+    account, newest = account_of(all_charges(job, priced)), newest or priced
+    row = job_row(job, account, job_usage(job, account, newest)) | {"due": False, "hold": ""}
+    return JobFigures(row, [msgspec.structs.asdict(line) for line in account.billed], {}, pace, [], newest)
+
+
+def started(**created: int) -> Story:
+    return Story("ftjob-a", "org-acme", **created).start()
+
+
+def test_time_at_two_prices_is_rounded_twice_as_on_the_bill() -> None:
+    prices = book({"per_hour": "100"}, {"per_hour": "50", "from": "2025-03-02T00:03:00Z"})
+    job = figures(started().train(2, 100.5).end(), prices)
+    assert (job.kept_ms, job.training_seconds()) == (201_000, 202)
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_time_is_rounded_by_the_books_term(ended: bool) -> None:
+    story = started().train(1, 100)
+    assert figures(story.end() if ended else story, book(round_to_seconds=36)).training_seconds() == 108
+
+
+def test_a_corrected_price_does_not_change_a_finished_job() -> None:
+    billing = figures(started().train(1).end(), book(), newest=book({"per_hour": "200"})).job().billing
+    assert (billing.used, billing.accrued, billing.projected) == (10, 0, 10)
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        started(total_steps=10).train(4),
+        started(total_steps=10).train(4).begin_step(36),
+        started(total_steps=10).train(2).save().train(2).crash(),
+    ],
+    ids=["between steps", "a step just begun", "after a crash"],
+)
+def test_the_projection_holds_steady(story: Story) -> None:
+    job = figures(story, book(), pace=Pace(steps=4, steps_ms=4 * 360_000))
+    assert (job.cost_per_step(), job.projected()) == (10, 100)
+
+
+def test_nothing_is_projected_without_total_steps_or_a_commit() -> None:
+    assert figures(started().train(1), book(), pace=Pace(1, 360_000)).projected() is None
+    assert figures(started(total_steps=10).begin_step(36), book()).projected() is None
+
+
+def test_phases_add_up_to_the_cent_even_when_they_overstate_their_step() -> None:
+    story = started()
+    story.at += 36
+    story.tell("step_committed", step=1, seconds=36, phases={"rollout": 30, "grading": 30, "update": 30})
+    phases = cost_drivers(figures(story, book())).phases
+    assert [phase.amount for phase in phases] == [Decimal(cents) / 100 for cents in (33, 34, 33, 0, 0)]
+    assert sum(phase.seconds for phase in phases) == 36
