@@ -2,11 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test lint schemas demo install servers pins
+.PHONY: test chaos chaos-sabotage lint schemas demo install servers pins
 
 # Pass pytest's own arguments as in: make test ARGS="tests/local -x"
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+
+# Over 200 faults on real servers. For one seed: make chaos ARGS="fleet 3"
+chaos: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m chaos $(or $(ARGS),fleet)
+
+# Takes each safeguard out of the workers in turn, and fails unless the harness goes red.
+chaos-sabotage: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m chaos sabotage $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,90 @@
+"""`make chaos` and `make chaos-sabotage`. Logs and data stay in a temporary folder if a run goes wrong."""
+
+import logging
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from chaos.faults import KILLS, full_plan
+from chaos.run import Outcome, run
+from chaos.sabotage import SABOTAGE
+from chaos.sources import FileSource, FleetSource, Source
+from support.servers import running_servers
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@contextmanager
+def _run(source: Source, plan: list[str], seed: int, sabotage: str | None = None) -> Iterator[Outcome]:
+    directory, started_at = Path(tempfile.mkdtemp(prefix="rftbill-chaos-")), time.monotonic()
+    click.echo(f"Seed {seed}{f', without {sabotage}' if sabotage else ''}, in {directory}")
+    with running_servers(directory / "servers") as servers:
+        outcome = run(servers, directory, source, plan, seed, sabotage)
+    for violation in outcome.violations:
+        click.echo(f"RED {violation}")
+    seconds = time.monotonic() - started_at
+    click.echo(f"{outcome.faults.total()} faults in {seconds:.0f} s; charged ${outcome.total:,}")
+    yield outcome
+    shutil.rmtree(directory)
+
+
+def _report(outcomes: list[Outcome]) -> None:
+    faults = sum((outcome.faults for outcome in outcomes), Counter())
+    for counts in (faults, sum((outcome.counts for outcome in outcomes), Counter())):
+        click.echo("\n" + "\n".join(f"{count:>9,}  {name}" for name, count in sorted(counts.items())))
+    click.echo(f"\nPassed. Faults: {faults.total()}. Seeds: {len(outcomes)}.")
+
+
+@click.group()
+def main() -> None:
+    """The fault harness."""
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry during an outage
+
+
+@main.command()
+@click.argument("seeds", type=int, nargs=-1)
+@click.option("--fault", "plan", multiple=True, help='Only these, such as "stop before-commit".')
+def fleet(seeds: tuple[int, ...], plan: tuple[str, ...]) -> None:
+    """Every kind of fault for each of SEEDS (1 to 5), while the simulated fleet streams."""
+    outcomes = []
+    for seed in seeds or range(1, 6):
+        with _run(FleetSource(seed), list(plan) or full_plan(seed), seed) as outcome:
+            if outcome.violations:
+                raise click.ClickException(f'run it again with: make chaos ARGS="fleet {seed}"')
+        outcomes.append(outcome)
+    _report(outcomes)
+
+
+@main.command()
+@click.argument("events", type=_FILE)
+@click.argument("totals", type=_FILE)
+@click.option("--prices", type=_FILE)
+@click.option("--per-second", default=5000, show_default=True, help="Events to send.")
+@click.option("--seed", default=1, show_default=True)
+def file(events: Path, totals: Path, prices: Path | None, per_second: int, seed: int) -> None:
+    """Kill workers throughout a JSON Lines file of EVENTS. TOTALS is a JSON object of each job's total."""
+    with _run(FileSource(events, totals, prices, per_second), KILLS, seed) as outcome:
+        if outcome.violations:
+            raise click.ClickException("the run went red")
+    _report([outcome])
+
+
+@main.command()
+@click.argument("names", type=click.Choice(list(SABOTAGE)), nargs=-1)
+@click.option("--seed", default=1, show_default=True)
+def sabotage(names: tuple[str, ...], seed: int) -> None:
+    """Take each safeguard out in turn. Fails unless the harness goes red every time."""
+    for name in names or SABOTAGE:
+        with _run(FleetSource(seed), SABOTAGE[name].faults, seed, name) as outcome:
+            if not any(violation.check in SABOTAGE[name].signs for violation in outcome.violations):
+                raise click.ClickException(f"the harness did not notice that {name} was gone")
+    click.echo("Passed: the harness went red each time.")
+
+
+main()

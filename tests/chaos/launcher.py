@@ -1,0 +1,126 @@
+"""`rftbill worker`, with a trap at each boundary: python -m chaos.launcher TRAPS [SABOTAGE]
+
+The worker's own functions are wrapped, so the product has no fault hooks. A boundary counts as reached only
+when there is work in flight across it.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from chaos import traps
+from rftbill.cli import main
+from rftbill.stream import flush, ownership, settle
+from rftbill.stream.partition import Partition
+from rftbill.stream.runtime import JobTable
+from rftbill.stream.worker import Worker
+from rftbill.warehouse.client import Warehouse
+
+_INSERTS = {
+    "store_archive": "after-archive-insert",
+    "store_charges": "after-charges-insert",
+    "store_jobs": "after-jobs-insert",
+    "store_retired_jobs": "after-retired-insert",
+}
+
+
+def wraps(owner, name):
+    """Put the decorated function in the place of `owner.name`. Its first argument is the real one."""
+    real = getattr(owner, name)
+    return lambda wrapper: setattr(owner, name, lambda *args, **named: wrapper(real, *args, **named))
+
+
+def _set_flush_traps(directory: Path) -> None:
+    reach = partial(traps.spring, directory)
+
+    def has_events(harvests):
+        return any(taken.unflushed.archive for taken in harvests)
+
+    @wraps(flush, "write_warehouse")
+    async def _(real, worker, harvests):
+        for taken in harvests:
+            for row in taken.job_rows:
+                # Says whose row it is without the help of the versions that are under test.
+                row["flags"] = [*row["flags"], f"owned-at-{taken.partition.owned_at:.3f}"]
+        if has_events(harvests):
+            reach("before-clickhouse")
+        await real(worker, harvests)
+
+    @wraps(Warehouse, "_insert")
+    def _(real, warehouse, table, *args, **named):
+        real(warehouse, table, *args, **named)
+        if table in _INSERTS:
+            reach(_INSERTS[table])
+
+    @wraps(flush, "write_changelog")
+    async def _(real, worker, harvests):
+        if has_events(harvests):
+            reach("before-changelog")
+        await real(worker, harvests)
+
+    @wraps(JobTable, "write")
+    async def _(real, table, rows, *args):
+        if None in rows.values():
+            reach("before-changelog-deletes")
+        elif len(rows) > 1 and traps.is_set(directory, "amid-changelog-rows"):
+            pairs, half = list(rows.items()), len(rows) // 2
+            await real(table, dict(pairs[:half]), *args)
+            reach("amid-changelog-rows")
+            rows = dict(pairs[half:])
+        await real(table, rows, *args)
+
+    @wraps(flush, "commit_offsets")
+    async def _(real, worker, harvests):
+        if any(taken.unflushed.forwards for taken in harvests):
+            reach("before-forwards")
+        await real(worker, harvests)
+        if has_events(harvests):
+            reach("after-commit")
+
+    @wraps(Worker, "commit")
+    async def _(real, worker, positions):
+        if any(
+            partition.loaded and reached != partition.committed for partition, reached in positions.items()
+        ):
+            reach("before-commit")
+        await real(worker, positions)
+
+
+def _set_other_traps(directory: Path) -> None:
+    reach = partial(traps.spring, directory)
+
+    @wraps(settle, "propose")
+    async def _(real, worker, partition, proposals):
+        if proposals:
+            reach("before-proposal")
+        end = await real(worker, partition, proposals)
+        if proposals:
+            reach("after-proposal")
+        return end
+
+    @wraps(Worker, "produce")
+    async def _(real, worker, topic, partition, records):
+        end = await real(worker, topic, partition, records)
+        if records and records[0][0] == ownership.CLAIM_KEY:
+            reach("after-claim")
+        return end
+
+    @wraps(ownership, "_read")
+    async def _(real, *args):
+        reach("before-table-load")
+        return await real(*args)
+
+    @wraps(Partition, "revive")
+    async def _(real, partition, job_ids):
+        await real(partition, job_ids)
+        print("".join(f"Revived {job_id}\n" for job_id in job_ids), end="", flush=True)
+
+
+if __name__ == "__main__":
+    from chaos.sabotage import SABOTAGE
+
+    _set_flush_traps(Path(sys.argv[1]))
+    _set_other_traps(Path(sys.argv[1]))
+    for name in sys.argv[2:]:
+        SABOTAGE[name].apply()
+    main(["worker"])

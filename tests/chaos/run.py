@@ -1,0 +1,104 @@
+"""One seeded run: a fresh deployment, a stream of events, and faults until both are done."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from chaos.checks import Violation, Watch, final_violations
+from chaos.crew import Crew
+from chaos.faults import Faults
+from chaos.feed import Feed
+from chaos.sources import Source
+from rftbill.local.servers import LocalServers
+from support.deployment import Deployment
+
+_AT_ONCE = 2  # faults
+_SETTINGS = {"RFTBILL_RETIRE_SECONDS": "0.5"}
+
+
+@dataclass
+class Outcome:
+    violations: list[Violation]
+    faults: Counter[str]
+    counts: Counter[str]  # of what else the run went through
+    total: Decimal  # charged to the source's jobs
+
+
+def run(
+    servers: LocalServers,
+    directory: Path,
+    source: Source,
+    plan: list[str],
+    seed: int,
+    sabotage: str | None = None,
+) -> Outcome:
+    """The seed fixes the events and the order of the faults, but not the moments at which they land."""
+    with Deployment(servers.env | _SETTINGS, directory, keep=True) as deployment:
+        started_at = time.monotonic()
+        deployment.setup(source.prices)
+        # The session timeout sets the pace, but on a busy machine a short one would never let the group form.
+        seconds = min(max(round(time.monotonic() - started_at) - 1, 2), 15)
+        deployment.env["RFTBILL_SESSION_TIMEOUT_SECONDS"] = str(seconds)
+        print(f"The group's session timeout is {seconds} s", flush=True)
+        return asyncio.run(_Run(servers, deployment, source, seed, sabotage).through(plan))
+
+
+class _Run:
+    def __init__(
+        self, servers: LocalServers, deployment: Deployment, source: Source, seed: int, sabotage: str | None
+    ) -> None:
+        settings = deployment.settings
+        self.deployment, self.source, self.started_at = deployment, source, time.monotonic()
+        self.crew, self.watch = Crew(deployment, sabotage), Watch(settings, source)
+        self.feed = Feed(settings, source, seed, self.watch.paid_up)
+        self.faults = Faults(settings, servers, self.crew, self.feed, self.watch, seed)
+
+    async def through(self, plan: list[str]) -> Outcome:
+        violations: list[Violation] = []
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                crew, watch = tasks.create_task(self.crew.run()), tasks.create_task(self.watch.run())
+                feeding = tasks.create_task(self.feed.run())
+                names = iter(plan) if self.source.endless else itertools.cycle(plan)
+                await asyncio.gather(*(tasks.create_task(self._strike(names)) for _ in range(_AT_ONCE)))
+                self.source.closing = True
+                await feeding
+                await self._command("progress", "wait", "--timeout", 180)
+                watch.cancel()
+                violations += await asyncio.to_thread(list, final_violations(self.watch, self.feed))
+                await self._command("audit", "audit")
+                crew.cancel()
+        except* Violation as found:
+            violations += found.exceptions
+        totals = self.watch.totals()
+        total = sum((totals.get(job_id, 0) for job_id in self.source.totals), Decimal(0))
+        return Outcome(violations, +self.faults.counts, self._counts(), total)
+
+    async def _strike(self, names: Iterator[str]) -> None:
+        for name in names:
+            if self.feed.exhausted:
+                return
+            if await self.faults.strike(name):
+                print(f"{time.monotonic() - self.started_at:6.1f} s  {name}", flush=True)
+
+    async def _command(self, check: str, *args: object) -> None:
+        done = await asyncio.to_thread(self.deployment.run, *args, check=False, timeout=600)
+        if done.returncode:
+            raise Violation(check, f"rftbill {args[0]}: {(done.stdout + done.stderr)[-400:].strip()}")
+
+    def _counts(self) -> Counter[str]:
+        reasons = Counter(charge["reason"] for charge in self.watch.charges.values())
+        return self.feed.counts + Counter(
+            {
+                "jobs": len(self.watch.totals()),
+                "charges": reasons.total(),
+                "adjustments": reasons["adjustment"],
+                "retired jobs revived": sum(p.output().count("Revived ") for p in self.deployment.processes),
+                "polls of the views": self.watch.polls,
+            }
+        )

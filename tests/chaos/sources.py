@@ -1,0 +1,56 @@
+"""Streams of events whose true bills are known."""
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+
+from rftbill.local.simulation import Fleet, TrueBill
+
+
+class FleetSource:
+    """Goes on for as long as the faults do. Once `closing`, it finishes the jobs that it has begun."""
+
+    prices = None
+    endless = True
+
+    def __init__(self, seed: int, per_second: int = 800) -> None:
+        self.per_second = per_second
+        self.closing = False
+        self.bills: dict[str, TrueBill] = {}
+        self.totals: dict[str, Decimal] = {}
+        self._fleet = Fleet(jobs=None, seed=seed, steps=20, concurrency=25)
+
+    def __iter__(self) -> Iterator[bytes]:
+        unfinished: set[str] = set()
+        for event in self._fleet:
+            if event["type"] == "job_created" and not self.closing:
+                unfinished.add(event["job_id"])
+            if event["job_id"] in unfinished or event["job_id"] in self.bills:
+                yield json.dumps(event).encode()
+            for job_id in [job_id for job_id in unfinished if job_id in self._fleet.bills]:
+                unfinished.remove(job_id)
+                self.bills[job_id] = self._fleet.bills[job_id]
+                self.totals[job_id] = self.bills[job_id].total
+            if self.closing and not unfinished:
+                return
+
+
+class FileSource:
+    """A JSON Lines file, and a JSON object of each job's total. The faults go on for as long as it does."""
+
+    endless = False
+
+    def __init__(self, events: Path, totals: Path, prices: Path | None, per_second: int) -> None:
+        self.per_second, self.prices = per_second, prices
+        self.closing = False
+        self.bills: dict[str, TrueBill] = {}
+        self.totals = {job_id: Decimal(total) for job_id, total in json.loads(totals.read_bytes()).items()}
+        self._events = events
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._events.open("rb") as lines:
+            yield from filter(None, map(bytes.strip, lines))
+
+
+Source = FleetSource | FileSource
