@@ -49,13 +49,16 @@ pins: | $(BIN)/pip
 		--no-annotate --custom-compile-command 'make pins' --output-file constraints.txt $(ARGS)
 
 # Run benchmarks alone on the machine; docs/performance.md has their methods. ARGS=--help lists the options.
-.PHONY: bench bench-limits
+.PHONY: bench bench-client bench-limits
 bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/drain.py $(ARGS)
 
 .PHONY: bench-invoice
 bench-invoice: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/invoice.py $(ARGS)
+
+bench-client: $(INSTALLED)
+	$(BIN)/python benchmarks/client.py $(ARGS)
 
 bench-limits: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/limits.py $(ARGS)

@@ -122,15 +122,12 @@ class Meter:
             self._core_heartbeat(Worth.FACT)
             self._free.append(phase)
             self._free_heartbeat(phase)
-        finished = False
         try:
             yield
-            finished = True
         finally:
             if self._reporter.usable:
                 with self._lock:
-                    self._tick(progress=finished or phase != STALL)
-                    self._stalled = phase == STALL and not finished
+                    self._tick(progress=True)
                     _remove_last(self._free, phase)
                     self._free_heartbeat(phase)
 

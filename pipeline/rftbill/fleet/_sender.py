@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import UnknownTopicOrPartitionError
 
 from rftbill.errors import RftbillError
 from rftbill.fleet._segments import Segment, segment_paths
@@ -28,6 +29,8 @@ _LONGEST_RETRY_SECONDS = 5
 _REQUEST_SECONDS = 10
 _ROUND_RECORDS = 2000
 
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 _home_partition = lru_cache(maxsize=4096)(home_partition)
 
 
@@ -45,9 +48,17 @@ class Connection:
             async with asyncio.timeout(3 * _REQUEST_SECONDS):
                 for (name, job_id), values in by_job.items():
                     topic, key = self._topics.named(name), job_id.encode() or None
-                    partition = _home_partition(job_id, len(await self._producer.partitions_for(topic)))
+                    partition = _home_partition(job_id, await self._partitions(topic))
                     batches[topic, partition] += [(key, value, ()) for value in values]
                 await asyncio.gather(*(send_all(self._producer, *to, batch) for to, batch in batches.items()))
+
+    async def _partitions(self, topic: str) -> int:
+        try:
+            return len(await self._producer.partitions_for(topic))
+        except UnknownTopicOrPartitionError:
+            raise RftbillError(
+                f"Kafka lists no topic {topic}: check RFTBILL_TOPIC_PREFIX, or run `rftbill setup`"
+            ) from None
 
     async def send_segments(self, folder: Path) -> tuple[int, list[str]]:
         """Send and delete each segment that nobody holds. Returns the records sent, and the disk's errors."""
@@ -90,7 +101,7 @@ class _GuestLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         super().__init__(selectors.PollSelector())  # an epoll set would be shared with forked children
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(self, executor: Any, func: Callable[[*_Ts], _T], *args: *_Ts) -> asyncio.Future[_T]:
         # A pool would refuse work once the program is exiting, and a hung DNS query would hold the exit up.
         result = self.create_future()
         result.set_result(func(*args))
@@ -137,6 +148,8 @@ class Sender:
                 with asyncio.Runner(loop_factory=_GuestLoop) as runner:
                     runner.run(self._keep_sending())
             except Exception as error:
+                if self._stopping:
+                    return
                 cause = error if isinstance(error, RftbillError) else repr(error)
                 self._warn("Billing events wait in the spool %s: %s", self._spool.folder, cause)
                 self._failures += 1

@@ -131,7 +131,7 @@ class Spool:
                 with self._lock:
                     self._disk_bytes += measured - before
                 active = self._active
-                if not active or active.written_bytes > _SEGMENT_BYTES or active.deleted or self._memory:
+                if not active or active.written_bytes > _SEGMENT_BYTES or active.deleted or self._movable():
                     self._rotate()
             except OSError as error:
                 self._trouble = str(error)
@@ -172,13 +172,18 @@ class Spool:
         if old:
             self._release(old)
 
-    def _fresh_segment(self) -> Segment | None:
-        """A new segment, which starts with as much of what waits in memory as there is room for."""
-        moved, size = {}, 0
+    def _movable(self) -> dict[int, bytes]:
+        """As much of what waits in memory as the folder has room for."""
+        lines, size = {}, 0
         for number, (line, worth) in self.in_memory().items():
             if self._fits(size + len(line), worth):
-                moved[number], size = line, size + len(line)
-        fresh = None
+                lines[number], size = line, size + len(line)
+        return lines
+
+    def _fresh_segment(self) -> Segment | None:
+        moved, fresh = self._movable(), None
+        with self._lock:
+            self._disk_bytes += sum(map(len, moved.values()))  # first, so that `add` cannot take the room
         try:
             fresh = Segment.create(self.folder)
             fresh.append(b"".join(moved.values()))
@@ -188,8 +193,6 @@ class Spool:
                 self._release(fresh)
             return None
         self.forget(list(moved))
-        with self._lock:
-            self._disk_bytes += size
         return fresh
 
     def _release(self, segment: Segment) -> None:
