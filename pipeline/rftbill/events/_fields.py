@@ -23,6 +23,7 @@ CORE_PHASES: tuple[CorePhase, ...] = get_args(CorePhase)
 FREE_PHASES: tuple[FreePhase, ...] = get_args(FreePhase)
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:/-]{0,199}$"
+_ID = re.compile(ID_PATTERN)
 MAX_RECORD_BYTES = 64 * 1024
 _YEAR_2000, _YEAR_2100 = 946_684_800, 4_102_444_800
 _RFC_3339 = (
@@ -31,7 +32,7 @@ _RFC_3339 = (
 
 
 def is_id(text: object) -> bool:
-    return isinstance(text, str) and re.fullmatch(ID_PATTERN, text) is not None
+    return isinstance(text, str) and _ID.fullmatch(text) is not None
 
 
 def milliseconds(seconds: float) -> int:

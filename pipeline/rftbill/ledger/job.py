@@ -149,8 +149,9 @@ class Job:
     def _edit_step(self, attempt: int, number: int) -> Step:
         if number != self._number or attempt != self._attempt:
             index = number // CHUNK_STEPS
-            self.touched.chunks.add((attempt, index))
-            self._chunk = self.chunk(attempt, index).edit()
+            if self._number < 0 or attempt != self._attempt or index != self._number // CHUNK_STEPS:
+                self.touched.chunks.add((attempt, index))
+                self._chunk = self.chunk(attempt, index).edit()
             self._step = self._chunk.steps.setdefault(number, Step())
             self._attempt, self._number = attempt, number
         return self._step

@@ -58,7 +58,7 @@ def _write_touched(taken: Harvest, now: float) -> list[LiveJob]:
     partition.recheck = set()
     were_open, partition.open_chunks = partition.open_chunks, []
     for job, key in were_open:
-        if key not in job.touched.chunks and key != job.newest_chunk():
+        if key not in job.touched.chunks and key != job.newest_chunk:
             job.chunks[key[0]][key[1]].close()
 
     for job_id, job in taken.unflushed.touched.items():
