@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Collection
+from datetime import timedelta
 from decimal import Decimal
 from unittest.mock import Mock
 
@@ -172,12 +173,17 @@ def test_either_store_is_rebuilt_from_the_other(empty_deployment, monkeypatch):
     assert invoke(deployment, "invoice", "org-acme", "2025-09", "--format", "json").stdout == invoice
 
 
-def test_a_job_whose_events_are_gone_is_held_and_never_refunded(empty_deployment):
+def test_a_job_whose_events_are_gone_is_held_and_never_refunded(empty_deployment, monkeypatch):
     deployment = empty_deployment
     invoke(deployment, "setup")
     worker = _start_worker(deployment)
     settle(deployment, one_hour_job("old"))
     _wait_until_retired(deployment, "old")
+    mistyped = {"RFTBILL_TOPIC_PREFIX": deployment.topics.named("mistyped")}
+    with monkeypatch.context() as patch:
+        patch.setattr(restore_kafka, "_SILENCE", timedelta(seconds=180))  # however slow this machine is
+        said = invoke(deployment, "restore", "kafka", "--yes", status=1, **mistyped).stderr
+    assert "a worker is still writing" in said
     worker.stop()
 
     def holds_after_replay() -> list[str]:
@@ -200,3 +206,10 @@ def test_a_job_whose_events_are_gone_is_held_and_never_refunded(empty_deployment
     change(deployment, update.format(100))
     assert "old will be held" in invoke(deployment, "restore", "kafka", "--yes").stdout
     assert holds_after_replay() == ["job_created is missing"]
+
+    # A backup from before Kafka was rebuilt is ours; another deployment's database is not.
+    change(deployment, "DELETE FROM billing.store_clusters WHERE epoch = 2")
+    invoke(deployment, "restore", "clickhouse")
+    invoke(deployment, "setup")
+    change(deployment, "INSERT INTO billing.store_clusters VALUES (2, 'another', 4)")
+    assert "belongs to another" in invoke(deployment, "restore", "clickhouse", status=1).stderr

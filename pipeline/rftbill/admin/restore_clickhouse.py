@@ -20,7 +20,7 @@ from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.rows import decision_row
 from rftbill.warehouse.schema import migrate
 
-_BATCH_ROWS = 10_000
+_BATCH_ROWS = 2000
 
 
 class _Batches:

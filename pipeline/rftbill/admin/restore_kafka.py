@@ -8,6 +8,7 @@ twice. For the same reasons a second run only adds harmless repeats to those of 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from aiokafka import AIOKafkaProducer
@@ -42,6 +43,7 @@ from rftbill.warehouse.schema import migrate
 
 _ROUND_BYTES = 4 << 20
 _ROUND_SECONDS = 60
+_SILENCE = timedelta(seconds=7)  # an idle worker reports every five
 # With any of these the workers would refuse a charge that has been seen, or overwrite it with another.
 _UNSAFE = frozenset({"altered", "total", "misnumbered", "extra", "price_book"})
 
@@ -64,7 +66,7 @@ async def restore_kafka(settings: Settings, say: Callable[[str], None]) -> None:
             f"Kafka has remains of a former cluster: delete every {topics.prefix}.* topic first"
         )
     migrate(settings)
-    reported = _last_report(warehouse)
+    await _require_silence(warehouse)
     doubted = set(_doubted_jobs(warehouse))
 
     cluster = successor(lost)
@@ -75,11 +77,6 @@ async def restore_kafka(settings: Settings, say: Callable[[str], None]) -> None:
         decisions = await _send(producer, cluster.partitions, _decisions(warehouse, topics))
         await rewrite_close_log(settings, warehouse)
         inputs = await _send(producer, cluster.partitions, _inputs(warehouse, topics, doubted))
-    if _last_report(warehouse) != reported:
-        raise RftbillError(
-            "a worker is still writing to this database, so its Kafka cluster is alive. Stop the workers, and"
-            " check RFTBILL_KAFKA"
-        )
     warehouse.insert("store_clusters", [cluster])
     await record_cluster(settings, cluster)
 
@@ -94,8 +91,22 @@ async def restore_kafka(settings: Settings, say: Callable[[str], None]) -> None:
     say("Now start the workers and the producers. Then run `rftbill wait` and `audit`.")
 
 
-def _last_report(warehouse: Warehouse) -> object:
-    return warehouse.query("SELECT max(updated_at) FROM partitions")
+async def _require_silence(warehouse: Warehouse) -> None:
+    """With a mistyped address, two clusters would otherwise bill into one database."""
+
+    def last_report() -> datetime:
+        at: datetime = warehouse.query("SELECT max(updated_at) AS at FROM partitions")[0]["at"]
+        return at
+
+    reported_at = last_report()
+    until = min(reported_at, datetime.now(UTC)) + _SILENCE
+    while datetime.now(UTC) < until:
+        await asyncio.sleep(0.25)
+        if last_report() != reported_at:
+            raise RftbillError(
+                "a worker is still writing to this database, so its Kafka cluster may be alive: stop the"
+                " workers, and check RFTBILL_KAFKA"
+            )
 
 
 def _doubted_jobs(warehouse: Warehouse) -> Iterator[str]:
