@@ -30,7 +30,7 @@ def test_the_bill_is_right_after_kafka_stops_midway_and_the_trainer_is_killed(
             options = ["--dir", folder, "--steps", steps, "--step-seconds", STEP_SECONDS]
             command = [sys.executable, *map(str, [TRAINER, "ftjob-example", *options])]
             env = commands.environment(deployment.env)
-            deployment.processes.append(Child("trainer", command, tmp_path / "trainer.log", env))
+            deployment.processes.append(Child("trainer", command, tmp_path / f"trainer-{steps}.log", env))
             return deployment.processes[-1]
 
         def committed():
