@@ -2,7 +2,7 @@
 #
 #   docker compose up                     Grafana at http://127.0.0.1:3000, the API at http://127.0.0.1:8000
 #   docker compose --profile demo up      the same, with a simulated fleet
-#   docker compose run --rm cli status    any rftbill command
+#   docker compose run --rm cli status    an rftbill command, as the operator
 name: rftbill
 
 x-rftbill: &rftbill
@@ -33,6 +33,7 @@ services:
     <<: *rftbill
     command: [users, /secrets]
     user: "0"  # a new volume belongs to root
+    cap_add: [DAC_OVERRIDE]  # or, if ClickHouse's image filled it first, to that image's user
     network_mode: none
     volumes:
       - clickhouse-users:/secrets/server
