@@ -102,7 +102,8 @@ async def _started(settings: Settings, client: Any) -> AsyncIterator[Any]:
 
 def producer(settings: Settings, **options: Any) -> AbstractAsyncContextManager[AIOKafkaProducer]:
     """An idempotent producer: a retry neither repeats nor reorders records."""
-    defaults = {"enable_idempotence": True, "compression_type": "lz4", "max_batch_size": 256 * 1024}
+    # aiokafka's lz4 is fixed at its slowest level, and takes seven times as long as zstd for less gain.
+    defaults = {"enable_idempotence": True, "compression_type": "zstd", "max_batch_size": 256 * 1024}
     return _started(settings, AIOKafkaProducer(**connection_options(settings), **defaults | options))
 
 
