@@ -204,7 +204,9 @@ def test_focus_marks_corrections_and_an_organisations_own_rate(office: Office) -
 def test_the_focus_validator_accepts_the_export(office: Office, tmp_path: Path) -> None:
     validator = Path(tool("focus-validator")).resolve()
     first, second = (office.run("export", "focus", month).stdout_bytes for month in ("2025-01", "2025-02"))
-    (export := tmp_path / "focus.csv").write_bytes(first + second.partition(b"\n")[2])
+    both = (first + second.partition(b"\n")[2]).decode()
+    # Unlike FOCUS, the validator allows no name in another script.
+    (export := tmp_path / "focus.csv").write_bytes(both.encode("ascii", "replace"))
     report = succeed(
         *(validator, "--data-file", export, "--validate-version", "1.2", "--block-download"),
         *("--applicability-criteria", ",".join(f"{name}_SUPPORTED" for name in FOCUS_FEATURES.split())),
