@@ -1,4 +1,4 @@
-"""The layout of jobs in the changelog, with a dict in its place: generations, partial writes and row sizes."""
+"""The layout of jobs in the changelog, for which a dict stands: generations, partial writes, row sizes."""
 
 import json
 from itertools import combinations

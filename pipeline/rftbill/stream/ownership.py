@@ -19,7 +19,7 @@ from rftbill.kafka import clients
 from rftbill.kafka.reading import Offsets, read_to_end, topic_partitions
 from rftbill.stream import metrics
 from rftbill.stream.partition import Partition
-from rftbill.stream.runtime import Membership
+from rftbill.stream.runtime import Membership, changelog_lost
 from rftbill.stream.table import CLAIM_KEY, load_job, read_key, retired_hashes
 from rftbill.stream.worker import Worker
 
@@ -69,21 +69,20 @@ async def take_over_for_ever(worker: Worker) -> None:
 
 async def _claim(worker: Worker, partition: Partition) -> None:
     places = topic_partitions(worker.topics.consumed, [partition.number])
-    partition.generation = await worker.produce(
+    await _check_changelog(worker, partition, places)
+    partition.generation = partition.changelog_end = await worker.produce(
         worker.topics.changelog, partition.number, [(CLAIM_KEY, b"", ())]
     )
     committed = await worker.kafka(partial(worker.member.committed, places))
     starts: Offsets = await worker.kafka(partial(worker.gauge.consumer.beginning_offsets, places))
     for place in places:
-        offset, generation = committed.get(place, (0, ""))
+        offset, _ = committed.get(place, (0, ""))
         if partition.owned and offset < starts[place] and not worker.settings.accept_lost_events:
             raise RftbillError(
                 f"{place.topic} partition {place.partition} starts at {starts[place]}, but was read only to"
                 f" {offset}: events may have expired unbilled. Have them sent again, then start once with"
                 " RFTBILL_ACCEPT_LOST_EVENTS=yes"
             )
-        if partition.owned and generation.isdigit() and int(generation) >= partition.generation:
-            await _check_changelog(worker, partition, int(generation))
         partition.positions[place.topic] = max(offset, starts[place])
     while partition.owned and not partition.committed:
         await worker.commit({partition: dict(partition.positions)})
@@ -91,15 +90,13 @@ async def _claim(worker: Worker, partition: Partition) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _check_changelog(worker: Worker, partition: Partition, generation: int) -> None:
-    """A commit of a later generation than ours is a later owner's, unless its claim is no longer there."""
+async def _check_changelog(worker: Worker, partition: Partition, places: list[TopicPartition]) -> None:
+    """Each commit notes how long the changelog was. This comes before the claim, which lengthens it."""
+    notes = [note for _, note in (await worker.kafka(partial(worker.member.committed, places))).values()]
     place = TopicPartition(worker.topics.changelog, partition.number)
     end = (await worker.kafka(partial(worker.gauge.consumer.end_offsets, [place])))[place]
-    if generation > end:
-        raise RftbillError(
-            f"{place.topic} partition {place.partition} has lost records, and jobs could be charged twice:"
-            " delete rftbill's topics and run `rftbill restore kafka`"
-        )
+    if any(note.isdigit() and int(note) > end for note in notes):
+        raise changelog_lost(place)
 
 
 async def _read(worker: Worker, partitions: list[Partition]) -> dict[Partition, dict[bytes, bytes]]:
@@ -128,6 +125,9 @@ async def _load(worker: Worker, partition: Partition, rows: dict[bytes, bytes]) 
     for job_id, own in keys.items():
         try:
             job = partition.jobs[job_id] = load_job(job_id, own, rows, archived)
+            for chunks in job.chunks.values():
+                for chunk in chunks.values():
+                    chunk.open().close()  # pages are otherwise first decoded where no error can name them
         except ValueError as error:
             raise RftbillError(f"the changelog's rows of {job_id} are corrupt: {error}") from error
         job.touched_at = now

@@ -78,6 +78,7 @@ class Partition:
         self.owned = True  # False for good once another worker may have had it
         self.loaded = False
         self.generation = 0
+        self.changelog_end = 0  # after this owner's last acknowledged record
         self.jobs: dict[str, LiveJob] = {}
         self.retired: dict[str, bytes] = {}  # the key of each retired job's one row
         self.unflushed = Unflushed()

@@ -8,12 +8,14 @@ and an agent gets a whole fetch at a time.
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.app.base import BootStrategy
@@ -58,10 +60,31 @@ class Reader(Protocol):
     def fail(self, error: BaseException) -> None: ...
 
 
+class _BareRecords(PartitionRecords):  # type: ignore[misc]
+    """Yields the decoder's own records. Copying each into a `ConsumerRecord` took a tenth of all time."""
+
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+    def _consumer_record(self, tp: TopicPartition, record: T) -> T:
+        return record
+
+
+class _Prefetched(dict[TopicPartition, Any]):
+    def __setitem__(self, place: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records.__class__ = _BareRecords
+        super().__setitem__(place, result)
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
     """Heartbeats go out from this thread, so a busy event loop does not cost the worker its partitions."""
 
     logger = _log
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._records = _Prefetched()
 
     def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> AIOKafkaConsumer:
         settings: Settings = self.app.settings  # type: ignore[attr-defined]
@@ -209,6 +232,18 @@ class GroupMember(driver.Consumer):
         """Faust's check for a slow consumer goes by its own commits."""
 
 
+def wait_for_leaders(producer: AIOKafkaProducer) -> None:
+    """Even an idempotent producer gives a batch up once its partition has had no leader for 40 s."""
+    producer._message_accumulator._batch_ttl = math.inf
+
+
+def changelog_lost(place: TopicPartition) -> RftbillError:
+    return RftbillError(
+        f"{place.topic} partition {place.partition} has lost records, and jobs could be charged twice:"
+        " delete rftbill's topics and run `rftbill restore kafka`"
+    )
+
+
 class JobTable(faust.Table[bytes, bytes]):
     """A Faust table whose rows change only once its changelog has acknowledged them."""
 
@@ -223,7 +258,11 @@ class JobTable(faust.Table[bytes, bytes]):
         partition: Partition,
     ) -> None:
         records = [(key, value, ()) for key, value in rows.items()]
-        await produce(self.changelog_topic.get_topic_name(), partition.number, records)
+        place = TopicPartition(self.changelog_topic.get_topic_name(), partition.number)
+        end = await produce(place.topic, place.partition, records)
+        if end - len(records) < partition.changelog_end:
+            raise changelog_lost(place)
+        partition.changelog_end = end
         if partition.owned:
             for key, value in rows.items():
                 if value is None:

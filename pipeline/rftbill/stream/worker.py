@@ -20,7 +20,7 @@ from rftbill.settings import Settings
 from rftbill.stream.books import Books
 from rftbill.stream.outages import Outage
 from rftbill.stream.partition import Partition, Positions
-from rftbill.stream.runtime import GroupMember, JobTable, Membership
+from rftbill.stream.runtime import GroupMember, JobTable, Membership, wait_for_leaders
 from rftbill.stream.table import Archived
 from rftbill.warehouse.client import Warehouse
 
@@ -41,6 +41,7 @@ class Worker:
     def __init__(self, settings: Settings, gauge: Gauge, producer: AIOKafkaProducer, warehouse: Warehouse):
         self.settings, self.gauge, self.topics, self.cluster = settings, gauge, gauge.topics, gauge.cluster
         self._producer, self._warehouse = producer, warehouse
+        wait_for_leaders(producer)
         self.partitions: dict[int, Partition] = {}
         self.membership: Membership | None = None
         self.stopping = False
@@ -109,7 +110,7 @@ class Worker:
         """Kafka refuses it unless this worker's membership, and so its ownership, is still current."""
         owned = {p: reached for p, reached in positions.items() if p.owned and reached != p.committed}
         offsets = {
-            TopicPartition(topic, partition.number): (offset, str(partition.generation))
+            TopicPartition(topic, partition.number): (offset, str(partition.changelog_end))
             for partition, reached in owned.items()
             for topic, offset in reached.items()
         }
