@@ -44,7 +44,7 @@ def _report(outcomes: list[Outcome]) -> None:
 @click.group()
 def main() -> None:
     """The fault harness."""
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry during an outage
+    logging.disable(logging.ERROR)  # the harness's own clients would report each retry during an outage
 
 
 @main.command()

@@ -138,7 +138,8 @@ class Feed:
 
     async def _send_credit(self, producer: AIOKafkaProducer, job_id: str) -> None:
         """One request twice, and another for the same key: one credit in all."""
-        asked = {"job_id": job_id, "at": datetime.now(UTC), "note": "goodwill", "approver": "finance"}
+        now = datetime.now(UTC).replace(microsecond=0)
+        asked = {"job_id": job_id, "at": now, "note": "goodwill", "approver": "finance"}
         for request_id in ("first", "first", "second"):
             record = encode_command(Credit(**asked, request_id=request_id, key="once", amount=CREDIT))
             await producer.send_and_wait(self._topics.commands, record, job_id.encode())
