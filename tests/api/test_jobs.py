@@ -12,6 +12,9 @@ from api.stories import GRADER, MODEL, ODD_IDS, Story
 
 JOBS = "/v1/fine_tuning/jobs"
 
+# The SDK says this of its fine-tuning calls, whichever server they go to.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
+
 
 def sdk(api: Served, key: str) -> openai.OpenAI:
     return openai.OpenAI(base_url=f"{api.url}/v1", api_key=key)

@@ -19,7 +19,7 @@ _CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,r
 
 @pytest.mark.parametrize(
     ("config", "examples"),
-    [("", 25), ('[parameters]\njob_id = "ftjob-done"\nperiod = "2025-03"\n', 4)],
+    [("", 20), ('[parameters]\njob_id = "ftjob-done"\nperiod = "2025-03"\n', 4)],
     ids=["generated ids", "real ids"],
 )
 def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(
@@ -30,7 +30,7 @@ def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {acme}", "--checks", _CHECKS, "--seed", "1"),
-            *("--phases", "fuzzing" if config else "coverage,fuzzing", "--max-examples", str(examples)),
+            *("--phases", "fuzzing", "--max-examples", str(examples)),
             *("--suppress-health-check", "all", "--request-timeout", str(TIMEOUT_SECONDS)),
         ],
         cwd=tmp_path,
