@@ -47,17 +47,17 @@ def ends(jobs: range, steps: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def live_jobs(rig: Bench, usages: int = 1) -> None:
+def live_jobs(rig: Bench, jobs: int = 10_000, usages: int = 1) -> None:
     """Memory with 10,000 live jobs of 200 steps; then the worker is killed, and another takes them over."""
     settings = {"RFTBILL_SETTLE_SECONDS": "5", "RFTBILL_SESSION_TIMEOUT_SECONDS": "15"}
-    path = rig.write("live", lockstep(10_000, 200, usages))
+    path = rig.write("live", lockstep(jobs, 200, usages))
     with rig.deployment(**settings) as deployment:
         deployment.run("send", path, timeout=LONG_SECONDS)
         worker = Worker(deployment)
         deployment.wait(LONG_SECONDS)
-        assert worker.metric("rftbill_jobs", state="live") == 10_000
+        assert worker.metric("rftbill_jobs", state="live") == jobs
         print(
-            f"10,000 live jobs of 200 steps, {usages} usages a step: {worker.memory_bytes() / 2**20:.0f} MiB,"
+            f"{jobs:,} live jobs of 200 steps, {usages} usages a step: {worker.memory_bytes() / 2**20:.0f} MiB,"
             f" peak {worker.peak_bytes() / 2**20:.0f} MiB;"
             f" {worker.cpu_seconds() / count_lines(path) * 1e6:.1f} µs an event"
         )

@@ -22,7 +22,7 @@ _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes"
 # The newest segment is never compacted, and a takeover reads it all: keep it small.
 _COMPACTED = {
     "cleanup.policy": "compact",
-    "segment.bytes": str(16 << 20),
+    "segment.bytes": str(4 << 20),
     "segment.ms": "600000",
     "min.cleanable.dirty.ratio": "0.3",
 }

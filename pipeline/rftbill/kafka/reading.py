@@ -30,7 +30,7 @@ async def read_to_end(consumer: AIOKafkaConsumer, starts: Offsets) -> AsyncItera
     }:
         heard_at = now()
         while behind := [partition for partition, end in ends.items() if positions[partition] < end]:
-            for records in (await consumer.getmany(*behind, timeout_ms=500)).values():
+            for records in (await consumer.getmany(*behind, timeout_ms=500, max_records=5000)).values():
                 for record in records:
                     yield record
                 heard_at = now()

@@ -159,7 +159,8 @@ class Chunk:
             if count > _PAGE_USAGES:
                 usages = dict(islice(usages.items(), number * _PAGE_USAGES, (number + 1) * _PAGE_USAGES))
             page = _Page({} if number else self.steps, usages, self.usage_at)
-            self.pages[number : number + 1] = [_encode(page)]
+            # A copy, since the encoder's own bytes keep up to half their size spare.
+            self.pages[number : number + 1] = [bytes(memoryview(_encode(page)))]
         self._packed, self.changed = count, False
         return numbers
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ from rftbill.ledger.units import NEVER, ZERO, cost, half_up, to_datetime
 Item = Literal["training", "grader_input", "grader_cached_input", "grader_output", "credit"]
 GRADER_ITEMS: tuple[Item, ...] = ("grader_input", "grader_cached_input", "grader_output")
 _NO_RATE = (None, None, None)
+_T = TypeVar("_T")
 _DAY_MS = 86_400_000
 
 # Fate, the month in which the step began, item, model, and unit price if the book has one.
@@ -43,14 +44,19 @@ class Tally(NamedTuple):
 def tally(job: Job, view: Outlook, book: PriceBook) -> dict[int, Tally]:
     """By attempt. A chunk is gone through again only if it, or a rule that bears on it, has changed."""
     tallies = {}
-    pricing = book.version, job.head.org_id, job.head.model
     for number in job.chunks:
         rules = policy.rules(job, number, view, book.terms)
+        fixed = _shared((book.version, job.head.org_id, job.head.model, *rules[:3]))
         quantities: Quantities = {}
         running_ms, was_cut, commits, phases = 0, False, 0, []
         for index, chunk in job.chunks_of(number):
             first = index * CHUNK_STEPS
-            inputs = pricing, running_ms, rules[:3], [_within(claim, first) for claim in rules[3:]]
+            claims = (
+                _within(rules.billed, first),
+                _within(rules.captured, first),
+                _within(rules.pending, first),
+            )
+            inputs = fixed, running_ms, *claims
             if chunk.memo is None or chunk.memo[0] != inputs:
                 chunk.memo = inputs, _tally_chunk(job, chunk, rules, running_ms, book)
             part: Tally = chunk.memo[1]
@@ -101,7 +107,14 @@ def _tally_chunk(job: Job, chunk: Chunk, rules: Rules, running_ms: int, book: Pr
             commits += number > 0 and step.commit_at != NEVER
         if step.phases_ms and fate in policy.KEPT:
             phases.append(step.phases_ms)
+    quantities = {_shared(key): quantity for key, quantity in quantities.items()}
     return Tally(quantities, total_ms, was_cut, commits, column_sums(phases))
+
+
+@lru_cache(maxsize=4096)
+def _shared(value: _T) -> _T:
+    """An equal value that is in use already, so that a million chunks need not each keep a copy."""
+    return value
 
 
 def column_sums(rows: list[tuple[int, ...]]) -> tuple[int, ...]:

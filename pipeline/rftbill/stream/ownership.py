@@ -20,7 +20,7 @@ from rftbill.kafka.reading import Offsets, read_to_end, topic_partitions
 from rftbill.stream import metrics
 from rftbill.stream.partition import Partition
 from rftbill.stream.runtime import Membership, changelog_lost
-from rftbill.stream.table import CLAIM_KEY, load_job, read_key, retired_hashes
+from rftbill.stream.table import CLAIM_KEY, job_of, load_job, retired_hashes
 from rftbill.stream.worker import Worker
 
 _log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ async def _read(worker: Worker, partitions: list[Partition]) -> dict[Partition, 
 async def _load(worker: Worker, partition: Partition, rows: dict[bytes, bytes]) -> None:
     keys: dict[str, list[bytes]] = {}
     for key in rows:
-        keys.setdefault(read_key(key).job_id, []).append(key)
+        keys.setdefault(job_of(key), []).append(key)
     for job_id, own in list(keys.items()):
         if len(own) == 1 and retired_hashes(own):
             partition.retired[job_id] = keys.pop(job_id)[0]

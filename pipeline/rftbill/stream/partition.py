@@ -18,7 +18,7 @@ from rftbill.logs.cluster import Cluster
 from rftbill.logs.origin import origin_header, read_origin
 from rftbill.stream import metrics
 from rftbill.stream.live_job import LiveJob
-from rftbill.stream.table import Archived, Table, load_job, retired_hashes
+from rftbill.stream.table import Archived, Table, job_of, load_job, retired_hashes
 from rftbill.warehouse.rows import Origin, Row, decision_row
 
 ReadArchived = Callable[[list[tuple[str, str]]], Awaitable[Archived]]
@@ -109,8 +109,7 @@ class Partition:
 
     def table_keys(self) -> list[bytes]:
         """All of this partition's rows in the table. Those about to be deleted are in no job's `keys`."""
-        job_ids = {job_id.encode() for job_id in (*self.jobs, *self.retired)}
-        return [key for key in self.table if key.split(b" ", 2)[1] in job_ids]
+        return [key for key in self.table if (job_id := job_of(key)) in self.jobs or job_id in self.retired]
 
     def touch(self, job: LiveJob) -> None:
         """Have the next flush write the job's head and row."""

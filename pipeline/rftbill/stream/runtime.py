@@ -103,7 +103,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             request_timeout_ms=session_ms + 10_000,
             max_poll_interval_ms=2**31 - 1,  # an outage of ClickHouse stops the reading, and is no fault
             max_partition_fetch_bytes=256 << 10,
-            fetch_max_bytes=4 << 20,
+            fetch_max_bytes=2 << 20,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
         )
 

@@ -66,6 +66,12 @@ def read_key(key: bytes) -> Key:
     return Key(words[1], part, int(words[-1]))
 
 
+def job_of(key: bytes) -> str:
+    """`read_key(key).job_id`, at a third of the cost."""
+    words = key.split(b" ", 2)
+    return words[1].decode(errors="replace") if len(words) == 3 else read_key(key).job_id
+
+
 class Changes:
     """What one flush does to one partition of the table."""
 
@@ -123,7 +129,8 @@ class Changes:
 
 
 def retired_hashes(keys: Iterable[bytes]) -> list[tuple[str, str]]:
-    return [(key.job_id, str(key.part[1])) for key in map(read_key, keys) if key.part[0] == "retired"]
+    likely = (read_key(key) for key in keys if b" retired " in key)
+    return [(key.job_id, str(key.part[1])) for key in likely if key.part[0] == "retired"]
 
 
 def load_job(job_id: str, keys: Iterable[bytes], table: Table, archived: Archived) -> LiveJob:

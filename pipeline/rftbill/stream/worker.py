@@ -26,7 +26,7 @@ from rftbill.warehouse.client import Warehouse
 
 T = TypeVar("T")
 # Reading stops at this much unflushed input, so an outage of ClickHouse costs bounded memory.
-MAX_UNFLUSHED_BYTES = 64 << 20
+MAX_UNFLUSHED_BYTES = 32 << 20
 _KAFKA_CALL_SECONDS = 20
 _BEHIND_RECORDS = 20_000
 _RETIRED = "SELECT job_id, facts, state FROM store_retired_jobs FINAL WHERE job_id IN {ids:Array(String)}"

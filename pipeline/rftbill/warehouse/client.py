@@ -32,6 +32,7 @@ _REPLICAS_BUSY = re.compile(
     r"\((TOO_FEW_LIVE_REPLICAS|UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE|REPLICA_IS_NOT_IN_QUORUM"
     r"|UNKNOWN_STATUS_OF_INSERT|TABLE_IS_READ_ONLY|KEEPER_EXCEPTION)\)"
 )
+_FLAT_ROWS = 30_000  # in one request, whose body is copied three times on its way out
 
 
 class Warehouse:
@@ -39,7 +40,7 @@ class Warehouse:
         self, settings: Settings, role: Role, *, timeout_seconds: int = 300, database: str = ""
     ) -> None:
         self._settings, self._timeout_seconds = settings, timeout_seconds
-        # urllib3 also sends a request's whole body within this time, and a worker's may be 100 MB.
+        # urllib3 also sends a request's whole body within this time, and a worker's may be 30 MB.
         self._connect_seconds = timeout_seconds if role == "worker" else min(timeout_seconds, 5)
         self._database = database or settings.database
         try:
@@ -126,10 +127,12 @@ class Warehouse:
 
     def insert_flat(self, table: str, columns: Sequence[str], values: list[object]) -> None:
         """Each row's values in turn, in one list: the cheapest form to build, and it can hold any bytes."""
-        if values:
+        size = _FLAT_ROWS * len(columns)
+        for first in range(0, len(values), size):
+            part = values[first : first + size]
             # The format is a bare run of values, so leave out the header of the list around them.
-            header = 1 if len(values) < 2**4 else 3 if len(values) < 2**16 else 5
-            self._insert(table, columns, msgpack.encode(values)[header:], "MsgPack")
+            header = 1 if len(part) < 2**4 else 3 if len(part) < 2**16 else 5
+            self._insert(table, columns, msgpack.encode(part)[header:], "MsgPack")
 
     def _insert(self, table: str, columns: Sequence[str] | None, body: bytes, form: str) -> None:
         with self._connected() as client:
