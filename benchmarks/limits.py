@@ -57,8 +57,8 @@ def live_jobs(rig: Bench, jobs: int = 10_000, usages: int = 1) -> None:
         deployment.wait(LONG_SECONDS)
         assert worker.metric("rftbill_jobs", state="live") == jobs
         print(
-            f"{jobs:,} live jobs of 200 steps, {usages} usages a step: {worker.memory_bytes() / 2**20:.0f} MiB,"
-            f" peak {worker.peak_bytes() / 2**20:.0f} MiB;"
+            f"{jobs:,} live jobs of 200 steps, {usages} usages a step:"
+            f" {worker.memory_bytes() / 2**20:.0f} MiB, peak {worker.peak_bytes() / 2**20:.0f} MiB;"
             f" {worker.cpu_seconds() / count_lines(path) * 1e6:.1f} µs an event"
         )
 

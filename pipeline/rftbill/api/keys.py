@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rftbill.errors import RftbillError
-from rftbill.events._fields import is_id
+from rftbill.ids import is_id
 from rftbill.warehouse.client import Warehouse
 
 _KEY = re.compile(r"rft1_([0-9a-f]{12})_[0-9a-f]{64}")

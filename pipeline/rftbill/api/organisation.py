@@ -11,11 +11,11 @@ from rftbill.api.errors import ApiError, bad_cursor, not_found
 from rftbill.api.figures import JobFigures, Pace, Row
 from rftbill.errors import RftbillError
 from rftbill.events import JobCreated, parse_event
-from rftbill.events._fields import is_id
 from rftbill.finance.explain import Explanation, explain_job
 from rftbill.finance.invoices import Invoice, NoInvoice, list_invoices, load_invoice
 from rftbill.finance.parties import Parties
 from rftbill.finance.periods import parse_period
+from rftbill.ids import is_id
 from rftbill.ledger.price_book import PriceBook
 from rftbill.ledger.units import to_ms
 from rftbill.warehouse.client import Warehouse

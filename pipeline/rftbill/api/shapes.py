@@ -7,8 +7,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from rftbill.events import CorePhase
-from rftbill.ledger.charges import Reason
-from rftbill.ledger.tally import Item
+from rftbill.ledger.names import Item, Reason
 from rftbill.ledger.usage import Status
 
 T = TypeVar("T")

@@ -1,6 +1,5 @@
 """The field types of the wire contract. Each refusal is worded here, once."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -8,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
+
+from rftbill.ids import ID_PATTERN
 
 CorePhase = Literal["rollout", "grading", "update", "validation"]
 FreePhase = Literal[
@@ -22,17 +23,11 @@ FreePhase = Literal[
 CORE_PHASES: tuple[CorePhase, ...] = get_args(CorePhase)
 FREE_PHASES: tuple[FreePhase, ...] = get_args(FreePhase)
 
-ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:/-]{0,199}$"
-_ID = re.compile(ID_PATTERN)
 MAX_RECORD_BYTES = 64 * 1024
 _YEAR_2000, _YEAR_2100 = 946_684_800, 4_102_444_800
 _RFC_3339 = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[+-][0-9]{2}:?[0-9]{2})$"
 )
-
-
-def is_id(text: object) -> bool:
-    return isinstance(text, str) and _ID.fullmatch(text) is not None
 
 
 def milliseconds(seconds: float) -> int:

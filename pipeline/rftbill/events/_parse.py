@@ -6,8 +6,9 @@ from typing import Annotated, Any, Union, get_args
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
-from rftbill.events._fields import MAX_RECORD_BYTES, is_id
+from rftbill.events._fields import MAX_RECORD_BYTES
 from rftbill.events._models import CoreHeartbeat, Event, FreeHeartbeat
+from rftbill.ids import is_id
 
 _Heartbeat = Annotated[CoreHeartbeat | FreeHeartbeat, Field(discriminator="phase")]
 _OTHERS = tuple(model for model in get_args(Event) if model not in (CoreHeartbeat, FreeHeartbeat))

@@ -18,7 +18,8 @@ from rftbill.finance.parties import Parties
 from rftbill.finance.periods import next_period, period_end, period_start
 from rftbill.finance.selection import Closed
 from rftbill.ledger.units import to_datetime, to_ms
-from rftbill.logs.close_log import Close, Issue, JobNote, propose, read_closes
+from rftbill.logs.close_log import propose, read_closes
+from rftbill.logs.close_record import Close, Issue, JobNote
 from rftbill.logs.cluster import read_cluster
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse

@@ -14,7 +14,7 @@ from rftbill.kafka.reading import read_to_end
 from rftbill.kafka.topics import Topics
 from rftbill.ledger.charges import Account, Charge
 from rftbill.logs.charge_log import decode_proposal
-from rftbill.logs.close_log import Close, Cutoff
+from rftbill.logs.close_record import Close, Cutoff
 from rftbill.logs.origin import read_origin
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse

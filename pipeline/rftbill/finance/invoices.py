@@ -12,11 +12,9 @@ from rftbill.errors import RftbillError
 from rftbill.finance import selection
 from rftbill.finance.parties import Parties
 from rftbill.finance.periods import parse_period, period_of
-from rftbill.ledger.charges import Reason
-from rftbill.ledger.price_book import plain_price
-from rftbill.ledger.tally import Item
-from rftbill.ledger.units import ZERO, half_up
-from rftbill.logs.close_log import JobNote, Party
+from rftbill.ledger.names import Item, Reason
+from rftbill.ledger.units import ZERO, half_up, plain_price
+from rftbill.logs.close_record import JobNote, Party
 from rftbill.warehouse.client import Warehouse
 
 _CHARGE = "job_id, number, reason, at, note, lines, currency"

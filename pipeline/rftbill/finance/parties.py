@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from rftbill.errors import RftbillError
-from rftbill.events._fields import is_id
-from rftbill.logs.close_log import Party
+from rftbill.ids import is_id
+from rftbill.logs.close_record import Party
 
 _MAX_FILE_BYTES = 32 << 20
 _MAX_FIELD_CHARACTERS = 2000

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 from msgspec import Struct, json
 
 from rftbill.events import Event
-from rftbill.events._fields import is_id
+from rftbill.ids import is_id
 
 
 class _Address(Struct):

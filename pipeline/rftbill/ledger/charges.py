@@ -3,16 +3,13 @@
 from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal
 
 from msgspec import Struct
 
-from rftbill.ledger.job import EndReason
+from rftbill.ledger.names import Item, Reason
 from rftbill.ledger.policy import BillingEvent
-from rftbill.ledger.tally import Item, Line, total
+from rftbill.ledger.tally import Line, total
 from rftbill.ledger.units import ZERO
-
-Reason = Literal["paused", "adjustment", "credit"] | EndReason
 
 
 class Charge(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from rftbill.ledger import policy
-from rftbill.ledger.charges import Account, Charge, Command, Credit, Declined, Reason, net
+from rftbill.ledger.charges import Account, Charge, Command, Credit, Declined, net
 from rftbill.ledger.job import Job
+from rftbill.ledger.names import Reason
 from rftbill.ledger.policy import KEPT, BillingEvent, Outlook
 from rftbill.ledger.price_book import PriceBook
 from rftbill.ledger.tally import Line, price, select, tally, total

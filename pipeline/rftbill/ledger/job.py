@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from decimal import Decimal
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct, msgpack
 
@@ -11,9 +11,9 @@ from rftbill import events
 from rftbill.events import CORE_PHASES, Event, Refused
 from rftbill.events._fields import milliseconds
 from rftbill.ledger.chunk import CHUNK_STEPS, Chunk, Step
+from rftbill.ledger.names import EndReason
 from rftbill.ledger.units import NEVER, to_seconds
 
-EndReason = Literal["failed", "cancelled", "succeeded"]
 END_REASONS: tuple[EndReason, ...] = get_args(EndReason)  # on equal times, the first stands
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
 from rftbill.ledger.chunk import Chunk, Step
-from rftbill.ledger.job import Attempt, EndReason, Job
+from rftbill.ledger.job import Attempt, Job
+from rftbill.ledger.names import EndReason
 from rftbill.ledger.price_book import Terms
 from rftbill.ledger.units import NEVER
 

@@ -14,16 +14,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from rftbill.errors import RftbillError
 from rftbill.events._fields import Dollars, Id
-from rftbill.ledger.units import NEVER, to_datetime, to_ms
+from rftbill.ledger.units import NEVER, plain_price, to_datetime, to_ms
 
 Kind = Literal["training", "grader"]
 MAX_BOOK_BYTES = 900 * 1024  # a book is one Kafka record
-
-
-def plain_price(price: Decimal) -> Decimal:
-    """One spelling for each price, with at least two decimals, so that 100 and 100.0 are the same line."""
-    cents = price.quantize(Decimal("0.01"))
-    return abs(cents if cents == price else price.normalize())
 
 
 def _moment(value: object) -> datetime:

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from rftbill.ledger import policy
 from rftbill.ledger.chunk import CHUNK_STEPS, Chunk
 from rftbill.ledger.job import Job
+from rftbill.ledger.names import Item
 from rftbill.ledger.policy import NO_CLAIM, WHOLE, Claim, Fate, Outlook, Rules
 from rftbill.ledger.price_book import PriceBook, Terms
 from rftbill.ledger.units import NEVER, ZERO, cost, half_up, to_datetime
 
-Item = Literal["training", "grader_input", "grader_cached_input", "grader_output", "credit"]
 GRADER_ITEMS: tuple[Item, ...] = ("grader_input", "grader_cached_input", "grader_output")
 _NO_RATE = (None, None, None)
 _T = TypeVar("_T")

@@ -19,6 +19,12 @@ def cost(quantity: int, unit_price: Decimal, per: int) -> Decimal:
     return Decimal(half_up(quantity * numerator * 100, per * denominator)).scaleb(-2)
 
 
+def plain_price(price: Decimal) -> Decimal:
+    """One spelling for each price, with at least two decimals, so that 100 and 100.0 are the same line."""
+    cents = price.quantize(Decimal("0.01"))
+    return abs(cents if cents == price else price.normalize())
+
+
 def to_datetime(at_ms: int) -> datetime:
     return _UNIX_ZERO + at_ms * _MILLISECOND
 

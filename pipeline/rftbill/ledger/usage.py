@@ -9,7 +9,8 @@ from msgspec import Struct
 from rftbill.events import CORE_PHASES
 from rftbill.ledger import policy
 from rftbill.ledger.charges import Account
-from rftbill.ledger.job import EndReason, Job
+from rftbill.ledger.job import Job
+from rftbill.ledger.names import EndReason
 from rftbill.ledger.policy import FATES, KEPT, Fate, Outlook
 from rftbill.ledger.price_book import PriceBook
 from rftbill.ledger.tally import GRADER_ITEMS, Key, Tally, column_sums, price, select, tally, total

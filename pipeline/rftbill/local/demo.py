@@ -28,7 +28,7 @@ from rftbill.local.simulation import (
     repeat_and_shuffle,
 )
 from rftbill.local.stack import Stack, local_stack
-from rftbill.logs.close_log import Issue, Party
+from rftbill.logs.close_record import Issue, Party
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse
 

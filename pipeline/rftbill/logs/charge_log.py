@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rftbill.errors import RftbillError
 from rftbill.events import MAX_RECORD_BYTES, Refused
-from rftbill.events._fields import is_id
+from rftbill.ids import is_id
 from rftbill.ledger.charges import Charge, Command, Credit, Declined
 from rftbill.logs.envelope import seal, unseal
 

@@ -13,7 +13,7 @@ from rftbill.finance.documents.figures import ITEM_NAMES, counted, duration, mon
 from rftbill.finance.invoices import Invoice, InvoiceJob, InvoiceLine
 from rftbill.finance.periods import period_end, period_start
 from rftbill.ledger.units import ZERO
-from rftbill.logs.close_log import Party
+from rftbill.logs.close_record import Party
 
 # Control characters and noncharacters, which neither HTML nor PDF may hold.
 _UNWRITABLE = re.compile("[\0-\x1f\x7f-\x9f\ufdd0-\ufdef\ufeff\ufffe\uffff]")

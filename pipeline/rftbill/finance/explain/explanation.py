@@ -6,10 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, json
 
-from rftbill.ledger.charges import Reason
-from rftbill.ledger.job import EndReason
+from rftbill.ledger.names import EndReason, Item, Reason
 from rftbill.ledger.policy import Fate
-from rftbill.ledger.tally import Item
 from rftbill.ledger.usage import Status
 
 # Why a run of steps met its fate. `wording.CAUSES` has a sentence for each.
