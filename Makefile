@@ -1,35 +1,51 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# The harness and the benchmarks start servers as the tests do.
+WITH_SUPPORT := PYTHONPATH=tests $(BIN)/python
 
-.PHONY: test chaos chaos-sabotage lint schemas demo install servers pins
+.PHONY: demo test lint chaos chaos-sabotage fuzz bench bench-limits bench-invoice bench-client \
+	schemas servers install pins
 
-# Pass pytest's own arguments as in: make test ARGS="tests/local -x"
+demo: $(INSTALLED)
+	$(BIN)/rftbill demo --output build/demo
+
+# Three at a time, since most tests wait on servers. For some only: make test ARGS="tests/ledger -x"
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
-
-# Over 200 faults on real servers. For one seed: make chaos ARGS="fleet 3"
-chaos: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python -m chaos $(or $(ARGS),fleet)
-
-# Takes each safeguard out of the workers in turn, and fails unless the harness goes red.
-chaos-sabotage: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python -m chaos sabotage $(ARGS)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses=3 --dist=loadfile)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Over 200 faults on real servers. For one seed: make chaos ARGS="fleet 3"
+chaos: $(INSTALLED)
+	$(WITH_SUPPORT) -m chaos $(or $(ARGS),fleet)
+
+# Takes each safeguard out of the workers in turn, and fails unless the harness goes red.
+chaos-sabotage: $(INSTALLED)
+	$(WITH_SUPPORT) -m chaos sabotage $(ARGS)
+
+# Only this needs atheris, which lacks wheels for some platforms. Longer: make fuzz ARGS=-max_total_time=3600
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet 'atheris>=3,<4'
+	$(WITH_SUPPORT) tests/fuzz/fuzz_events.py build/fuzz/corpus -artifact_prefix=build/fuzz/ \
+		-max_len=8192 -max_total_time=60 -print_final_stats=1 $(ARGS)
+
+# Run benchmarks alone on a Linux machine. docs/performance.md has their methods; ARGS=--help lists options.
+bench: $(INSTALLED)
+	$(WITH_SUPPORT) benchmarks/drain.py $(ARGS)
+
+bench-limits bench-invoice bench-client: bench-%: $(INSTALLED)
+	$(WITH_SUPPORT) benchmarks/$*.py $(ARGS)
+
 schemas: $(INSTALLED)
 	$(BIN)/python schemas/generate.py schemas
 
-demo: $(INSTALLED)
-	$(BIN)/rftbill demo --output build/demo
-
 # Keeps Kafka and ClickHouse running, so that test runs need not start their own.
 servers: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python -m support.servers .rftbill/test-servers
+	$(WITH_SUPPORT) -m support.servers .rftbill/test-servers
 
 install: $(INSTALLED)
 
@@ -47,25 +63,3 @@ pins: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra local --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command 'make pins' --output-file constraints.txt $(ARGS)
-
-# Run benchmarks alone on the machine; docs/performance.md has their methods. ARGS=--help lists the options.
-.PHONY: bench bench-client bench-limits
-bench: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python benchmarks/drain.py $(ARGS)
-
-.PHONY: bench-invoice
-bench-invoice: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python benchmarks/invoice.py $(ARGS)
-
-bench-client: $(INSTALLED)
-	$(BIN)/python benchmarks/client.py $(ARGS)
-
-bench-limits: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python benchmarks/limits.py $(ARGS)
-
-# Only this target needs atheris, which lacks wheels for some platforms. Longer: make fuzz ARGS=-max_total_time=3600
-.PHONY: fuzz
-fuzz: $(INSTALLED)
-	$(BIN)/pip install --quiet 'atheris>=3,<4'
-	PYTHONPATH=tests $(BIN)/python tests/fuzz/fuzz_events.py build/fuzz/corpus -artifact_prefix=build/fuzz/ \
-		-max_len=8192 -max_total_time=60 -print_final_stats=1 $(ARGS)
