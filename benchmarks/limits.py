@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from latency import latency
-from rig import LONG_SECONDS, Bench, Worker, bench, count_lines, drain
+from rig import LIVE, LONG_SECONDS, RETIRED, Bench, Worker, bench, count_lines, drain
 
 from support import commands
 from support.waiting import wait_until
@@ -55,7 +55,7 @@ def live_jobs(rig: Bench, jobs: int = 10_000, usages: int = 1) -> None:
         deployment.run("send", path, timeout=LONG_SECONDS)
         worker = Worker(deployment)
         deployment.wait(LONG_SECONDS)
-        assert worker.metric("rftbill_jobs", state="live") == jobs
+        assert worker.metric(LIVE) == jobs
         print(
             f"{jobs:,} live jobs of 200 steps, {usages} usages a step:"
             f" {worker.memory_bytes() / 2**20:.0f} MiB, peak {worker.peak_bytes() / 2**20:.0f} MiB;"
@@ -86,7 +86,7 @@ def finished_jobs(rig: Bench, jobs: int = 20_000) -> None:
         def memory_at_start(retired: int) -> int:
             worker = Worker(deployment)
             wait_until(lambda: worker.metric("rftbill_partitions") == 8)
-            assert worker.metric("rftbill_jobs", state="retired") == retired
+            assert worker.metric(RETIRED) == retired
             memory = worker.memory_bytes()
             worker.child.stop()
             return memory

@@ -5,7 +5,6 @@ import os
 import re
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
 from rftbill.local.process import Child
 from rftbill.local.simulation import Fleet
 from support.deployment import Deployment
+from support.observing import metric
 from support.servers import read_env, running_servers
 from support.waiting import wait_until
 
 LONG_SECONDS = 1800
+LIVE, RETIRED = 'rftbill_jobs{state="live"}', 'rftbill_jobs{state="retired"}'
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,8 @@ class Worker:
     def peak_bytes(self) -> int:
         return peak_bytes(self.child.pid)
 
-    def metric(self, name: str, **labels: str) -> float:
-        """Summed over the samples that have these labels."""
-        address = re.search(r"http://\S+/metrics", self.child.output())[0]
-        with urllib.request.urlopen(address, timeout=60) as answer:
-            families = text_string_to_metric_families(answer.read().decode())
-        samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+    def metric(self, series: str) -> float:
+        return metric(self.child, series)
 
 
 def peak_bytes(pid: int) -> int:
@@ -113,7 +108,7 @@ def drain(rig: Bench, deployment: Deployment, events: int, total: Decimal) -> di
     wall_seconds = time.monotonic() - worker.started_at
     clickhouse_seconds = rig.clickhouse_cpu_seconds() - clickhouse_seconds
     ended = deployment.query("SELECT count() AS n FROM jobs WHERE ended_at IS NOT NULL AND hold = ''")[0]["n"]
-    wait_until(lambda: worker.metric("rftbill_jobs", state="retired") >= ended, what="jobs to retire")
+    wait_until(lambda: worker.metric(RETIRED) >= ended, what="jobs to retire")
     result = {
         "cpu_seconds": worker.cpu_seconds(),
         "wall_seconds": wall_seconds,

@@ -1,16 +1,13 @@
 """What tests can see of workers from outside: their charges, their changelog and their metrics."""
 
 import asyncio
-import re
 from decimal import Decimal
-from urllib.error import HTTPError
-from urllib.request import urlopen
 
 from rftbill.kafka import clients
 from rftbill.kafka.reading import read_to_end, topic_partitions
 from rftbill.local.process import Child
 from support.deployment import Deployment
-from support.waiting import wait_until
+from support.operating import get, metrics_port
 
 
 def charges(deployment: Deployment, job_id: str) -> list[tuple[str, Decimal]]:
@@ -35,12 +32,7 @@ def changelog_rows(deployment: Deployment, job_id: str) -> dict[bytes, bytes]:
 
 
 def probe(worker: Child, path: str) -> tuple[int, str]:
-    address = wait_until(lambda: re.search(r"http://[\d.:]+(?=/metrics)", worker.output()))[0]
-    try:
-        with urlopen(address + path, timeout=60) as answer:
-            return answer.status, answer.read().decode()
-    except HTTPError as error:
-        return error.code, error.read().decode()
+    return get(metrics_port(worker), path)
 
 
 def metric(worker: Child, name: str) -> float:
