@@ -6,7 +6,7 @@ from support.observing import changelog_rows, charges, holds, metric
 from support.repairing import change, invoke, one_hour_job, settle, step
 from support.waiting import wait_until
 
-JOBS = ("late", "repeated", "lost", "damaged", "resent")
+JOBS = ("late", "repeated", "lost", "damaged", "resent", "accepted")
 PAID = [("succeeded", 100)]
 LOST = "the archive has lost this retired job's steps"
 
@@ -66,7 +66,7 @@ def test_lost_facts_hold_the_job_and_never_refund_it(restarted):
     change(
         restarted, "CREATE TABLE billing.backup ENGINE = Memory AS SELECT * FROM billing.store_retired_jobs"
     )
-    change(restarted, "DELETE FROM billing.store_retired_jobs WHERE job_id IN ('lost', 'damaged', 'resent')")
+    change(restarted, f"DELETE FROM billing.store_retired_jobs WHERE job_id IN {JOBS[2:]}")
     change(
         restarted,
         "INSERT INTO billing.store_retired_jobs"
@@ -74,13 +74,22 @@ def test_lost_facts_hold_the_job_and_never_refund_it(restarted):
     )
     # Taken at their word, these would say that each job ran for half an hour or not at all.
     ends = [event for job in JOBS[2:] for event in one_hour_job(job) if "step" not in event]
-    settle(restarted, [*ends, step("lost", 2, seconds=1800)])
+    settle(restarted, [*ends, step("lost", 2, seconds=1800), step("accepted", 2, seconds=1800)])
     assert holds(restarted) == dict.fromkeys(JOBS[2:], LOST)
-    assert [charges(restarted, job) for job in JOBS[2:]] == [PAID] * 3
+    assert [charges(restarted, job) for job in JOBS[2:]] == [PAID] * 4
+
+    approval = "--apply", "--reason", "Steps lost", "--approver", "controller"
+    issued = invoke(restarted, "rerate", "accepted", "--accept-facts", *approval, status=1).output
+    # The archive, which the preview reads, still has the first step.
+    assert "Total: +50.00 USD" in issued
+    assert issued.endswith("-50.00 USD in 1 adjustment\nError: what was issued differs from the preview\n")
+    [refund] = restarted.query("SELECT note, approver FROM charges WHERE charge_id = 'accepted/2'")
+    assert refund == {"note": "Steps lost", "approver": "controller"}
 
     settle(restarted, [step("resent", 1)])
     assert holds(restarted).keys() == {"lost", "damaged"}
     change(restarted, "INSERT INTO billing.store_retired_jobs SELECT * FROM billing.backup")
     wait_until(lambda: not holds(restarted), what="the holds to lift")
     settle(restarted)
-    assert [charges(restarted, job) for job in JOBS[2:]] == [[*PAID, ("adjustment", 50)], PAID, PAID]
+    assert [charges(restarted, job) for job in JOBS[2:5]] == [[*PAID, ("adjustment", 50)], PAID, PAID]
+    assert charges(restarted, "accepted") == [*PAID, ("adjustment", -50)]

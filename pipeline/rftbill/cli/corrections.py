@@ -125,6 +125,8 @@ def rerate(
             previews.append(rerating.preview(warehouse, job_id, book))
     click.echo(f"Preview at price book {book.version}:")
     _show(previews, book.currency)
+    if accept_facts:
+        click.echo("This preview reads the archived events. If a worker has fewer, it will bill less.")
     changing = [one.job_id for one in previews if isinstance(one, Charge) or accept_facts]
     if not (apply and changing):
         click.echo(
@@ -136,9 +138,11 @@ def rerate(
     answers = asyncio.run(ask(settings, warehouse, commands, timeout))
     click.echo("\nIssued:")
     _show(answers, book.currency)
-    expected = {one.job_id for one in previews if isinstance(one, Charge)}
-    if any(isinstance(answer, Declined) and answer.job_id in expected for answer in answers):
-        raise RftbillError("not every adjustment in the preview was issued")
+    expected, issued = (
+        {one.job_id: one.total for one in some if isinstance(one, Charge)} for some in (previews, answers)
+    )
+    if issued != expected:
+        raise RftbillError("what was issued differs from the preview")
 
 
 def _show(answers: "list[Charge | Declined]", currency: str) -> None:

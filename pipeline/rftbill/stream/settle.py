@@ -117,21 +117,19 @@ async def propose(worker: Worker, partition: Partition, proposals: list[Record])
 def _proposal(partition: Partition, job: LiveJob, due: Due, books: Books) -> Charge | Declined | None:
     commands = [command for request_id, command in job.commands.items() if request_id in due.request_ids]
     command = min(commands, key=lambda command: command.at, default=None)
-    if job.missing:
-        accepted = (
-            isinstance(command, Rerate)
-            and command.accept_facts
-            and command.price_book == books.newest.version
-        )
-        # Replayed events may have brought every fact back.
-        if found := job.missing if accepted else job.missing & {job.digest()}:
-            forget_missing(job, found)
-            partition.touch(job)
+    accepted = (
+        isinstance(command, Rerate) and command.accept_facts and command.price_book == books.newest.version
+    )
+    # Replayed events may have brought every fact back.
+    if job.missing and (found := job.missing if accepted else job.missing & {job.digest()}):
+        forget_missing(job, found)
+        partition.touch(job)
 
     proposal: Charge | Declined | None = None
     hold = _FACTS_MISSING if job.missing else ""
     try:
-        if not hold:
+        # What accepting the facts changes is that person's adjustment, and not a late event's.
+        if not (hold or accepted):
             proposal = next_charge(job, job.account, books.newest, books.by_version, due.through)
     except Held as cause:
         hold = str(cause)
