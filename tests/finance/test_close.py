@@ -72,6 +72,8 @@ def test_what_blocks_a_close_and_overriding_it(empty_deployment: Deployment) -> 
     for blocker in ("pipeline is behind", "job unpriced is held: no training rate for new", "dead letter at"):
         assert blocker in refusal
     assert "held-later" not in refusal
+    place = refusal.partition("dead letter at ")[2].split()[0]
+    assert "nonsense" in office.run("dead-letters", "list", place).output
     preview = office.run("close", "2025-02", "--wait", 0, "--dry-run").output
     assert "job unpriced is held" in preview
     assert "would issue 1 invoice, 10.00 USD" in preview

@@ -116,11 +116,12 @@ def _holds(warehouse: Warehouse, period: str) -> list[str]:
 
 def _dead_letters(warehouse: Warehouse) -> list[str]:
     rows = warehouse.query(
-        "SELECT topic, partition, offset, cause, count() OVER () AS found FROM dead_letters"
+        "SELECT epoch, topic, partition, offset, cause, count() OVER () AS found FROM dead_letters"
         f" WHERE NOT resolved ORDER BY epoch, topic, partition, offset LIMIT {_NAMED}"
     )
     named = [
-        "dead letter at {topic}:{partition}:{offset} is unresolved: {cause}".format(**row) for row in rows
+        "dead letter at {epoch}/{topic}/{partition}/{offset} is unresolved: {cause}".format(**row)
+        for row in rows
     ]
     return _and_more(named, rows[0]["found"] if rows else 0, "dead letters, in the view `dead_letters`")
 
