@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rftbill.api.access import COOKIE, Visitor, gate
 from rftbill.api.documents import DOCUMENT_POLICY, InvoiceFormat, invoice_answer
@@ -17,6 +16,7 @@ from rftbill.api.errors import ApiError
 from rftbill.api.paths import JobId, in_url
 from rftbill.finance import explain
 from rftbill.finance.documents import figures
+from rftbill.finance.documents.pages import templates_of
 from rftbill.finance.invoices import hours
 
 HOME = "/dashboard"
@@ -25,13 +25,7 @@ _MAX_FORM_BYTES = 4096
 _OWN_PAGE = re.compile(rf"{HOME}/(jobs|invoices)(/[\w.:%/-]*)?", re.ASCII)
 _ASSET_TYPES = {"css": "text/css", "js": "text/javascript"}
 
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of(__package__)
 _TEMPLATES.globals.update(
     money=figures.money,
     hours=hours,

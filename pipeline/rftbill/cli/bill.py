@@ -10,6 +10,7 @@ import click
 from rftbill.cli.files import event_files, records
 from rftbill.cli.options import prices_option
 from rftbill.cli.tables import printable, table
+from rftbill.plurals import counted
 
 if TYPE_CHECKING:
     from rftbill.ledger.charges import Charge
@@ -64,9 +65,7 @@ def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
     elif charges:
         click.echo(charge_table(charges))
         amount = sum(charge.total for charge in charges)
-        click.echo(
-            f"\nTotal: {amount:,} {book.currency} in {len(charges):,} charge{'s' * (len(charges) != 1)}"
-        )
+        click.echo(f"\nTotal: {amount:,} {book.currency} in {counted(len(charges), 'charge')}")
     else:
         click.echo("No charges: no job has been billed at a pause or an end.")
     if not clean:

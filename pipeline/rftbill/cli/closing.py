@@ -11,6 +11,7 @@ from rftbill.cli.options import FreeText, with_settings
 from rftbill.cli.progress import progress
 from rftbill.cli.tables import printable, table
 from rftbill.errors import RftbillError
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 _LISTED = 50
@@ -74,9 +75,7 @@ def close(settings: Settings, month: str, dry_run: bool, override: str | None, w
         click.echo(table(("INVOICE", "ORGANISATION", "CHARGES", "TOTAL", ""), rows) + "\n")
     summary = "no invoices"
     if invoices:
-        summary = (
-            f"{len(invoices):,} invoice{'s' * (len(invoices) != 1)}, {decided.total:,} {invoices[0].currency}"
-        )
+        summary = f"{counted(len(invoices), 'invoice')}, {decided.total:,} {invoices[0].currency}"
     messages = {
         "closed": f"Closed {period}: {summary}.",
         "was_closed": f"{period} was already closed on {decided.closed_at:%F}: {summary}.",
@@ -123,10 +122,8 @@ def reconcile(settings: Settings, month: str | None, wait: float) -> None:
         click.echo(printable(difference))
     if count := len(result.differences):
         listed = f", the first {_LISTED} listed" * (count > _LISTED)
-        raise RftbillError(
-            f"not reconciled: {count:,} difference{'s' * (count > 1)}{listed}. {result.caveat}".strip()
-        )
-    click.echo(f"Reconciled: {result.jobs:,} job{'s' * (result.jobs != 1)}, no differences.")
+        raise RftbillError(f"not reconciled: {counted(count, 'difference')}{listed}. {result.caveat}".strip())
+    click.echo(f"Reconciled: {counted(result.jobs, 'job')}, no differences.")
 
 
 @click.group()

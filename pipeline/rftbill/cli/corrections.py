@@ -9,6 +9,7 @@ from rftbill.cli.options import FreeText, with_settings
 from rftbill.cli.progress import progress
 from rftbill.cli.tables import printable
 from rftbill.errors import RftbillError
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 if TYPE_CHECKING:
@@ -159,4 +160,4 @@ def _show(answers: "list[Charge | Declined]", currency: str) -> None:
         more = f" and {len(job_ids) - 5:,} more" * (len(job_ids) > 5)
         click.echo(printable(f"No adjustment for {', '.join(job_ids[:5])}{more}: {cause}"))
     amount = sum(charge.total for charge in charges)
-    click.echo(f"Total: {amount:+,.2f} {currency} in {len(charges):,} adjustment{'s' * (len(charges) != 1)}")
+    click.echo(f"Total: {amount:+,.2f} {currency} in {counted(len(charges), 'adjustment')}")

@@ -7,6 +7,7 @@ import click
 from rftbill.cli.files import records
 from rftbill.cli.options import with_settings
 from rftbill.cli.tables import printable, table
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 _SHOWN_BYTES = 400
@@ -18,10 +19,6 @@ def _choosing(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--job", default="", metavar="JOB", help="Only this job's.")(command)
     command = click.option("--cause", default="", metavar="TEXT", help="Only if the cause has this.")(command)
     return click.argument("places", metavar="[PLACE]...", nargs=-1)(command)
-
-
-def _count(number: int) -> str:
-    return f"{number:,} dead letter{'s' * (number != 1)}"
 
 
 @click.group("dead-letters")
@@ -123,7 +120,7 @@ def replay(
         click.echo(printable(why), err=True)
 
     sent = asyncio.run(office.replay(settings, office.Choice(places, cause, job), corrections, refuse))
-    click.echo(f"Replayed {_count(sent)}" + (f"; {refused:,} not sent" if refused else ""))
+    click.echo(f"Replayed {counted(sent, 'dead letter')}" + (f"; {refused:,} not sent" if refused else ""))
     if refused:
         raise SystemExit(1)
 
@@ -151,4 +148,5 @@ def dismiss(
         raise click.UsageError("--reason must not be blank")
     warehouse = Warehouse(settings, "operator")
     chosen = (letter.place for letter in unresolved(warehouse, Choice(places, cause, job)))
-    click.echo(f"Dismissed {_count(resolve(warehouse, chosen, 'dismissed', reason))}")
+    dismissed = resolve(warehouse, chosen, "dismissed", reason)
+    click.echo(f"Dismissed {counted(dismissed, 'dead letter')}")

@@ -65,10 +65,11 @@ def demo(output: Path) -> None:
 
 
 def _report(shown: "Demonstration") -> Iterator[str]:
-    from rftbill.finance.documents.figures import ITEM_NAMES, counted, money
+    from rftbill.finance.documents.figures import ITEM_NAMES, money
     from rftbill.finance.explain.wording import FREE_PHASES
     from rftbill.finance.invoices import hours
     from rftbill.local.demo import PERIOD
+    from rftbill.plurals import counted
 
     fates = "billed", "lost", "free"
     examples = (

@@ -31,7 +31,3 @@ def duration(elapsed: Decimal | int) -> str:
 
 def moment(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (abs(count) != 1)}"

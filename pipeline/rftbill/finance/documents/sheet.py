@@ -9,11 +9,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rftbill.finance.documents.figures import ITEM_NAMES, counted, duration, money
+from rftbill.finance.documents.figures import ITEM_NAMES, duration, money
 from rftbill.finance.invoices import Invoice, InvoiceJob, InvoiceLine
 from rftbill.finance.periods import period_end, period_start
 from rftbill.ledger.units import ZERO
 from rftbill.logs.close_record import Party
+from rftbill.plurals import counted
 
 # Control characters and noncharacters, which neither HTML nor PDF may hold.
 _UNWRITABLE = re.compile("[\0-\x1f\x7f-\x9f\ufdd0-\ufdef\ufeff\ufffe\uffff]")

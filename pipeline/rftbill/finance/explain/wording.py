@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from rftbill.finance.documents.figures import ITEM_NAMES, counted, duration, moment, money, seconds
+from rftbill.finance.documents.figures import ITEM_NAMES, duration, moment, money, seconds
 from rftbill.finance.explain.explanation import Arithmetic, Attempt, Cause, Explanation, GraderTokens, Run
 from rftbill.ledger.charges import Charge
+from rftbill.plurals import counted
 
 _CHECKPOINTS_NAMED = 8
 
