@@ -13,13 +13,13 @@ class FleetSource:
 
     prices = None
     endless = True
+    per_second = 800
 
-    def __init__(self, seed: int, per_second: int = 800) -> None:
-        self.per_second = per_second
+    def __init__(self, seed: int, concurrency: int = 25) -> None:
         self.closing = False
         self.bills: dict[str, TrueBill] = {}
         self.totals: dict[str, Decimal] = {}
-        self._fleet = Fleet(jobs=None, seed=seed, steps=20, concurrency=25)
+        self._fleet = Fleet(jobs=None, seed=seed, steps=20, concurrency=concurrency)
 
     def __iter__(self) -> Iterator[bytes]:
         unfinished: set[str] = set()
