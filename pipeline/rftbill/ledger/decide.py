@@ -1,6 +1,7 @@
 """A job's next charge: what is owed, less what was billed; or the cause of its hold."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from rftbill.ledger.job import Job
 from rftbill.ledger.names import Reason
 from rftbill.ledger.policy import KEPT, BillingEvent, Outlook
 from rftbill.ledger.price_book import PriceBook
-from rftbill.ledger.tally import Line, price, select, tally, total
+from rftbill.ledger.tally import Key, Line, Quantities, price, select, tally, total
 from rftbill.ledger.units import NEVER, to_datetime
 
 _MAX_QUANTITY = 2**62  # ClickHouse would wrap a larger one silently
@@ -20,15 +21,47 @@ class Held(Exception):
     """A charge must wait. The message is the cause."""
 
 
+class _Carried(NamedTuple):
+    """What was billable of the attempts `below` a pause's. It serves later events that inherit the same."""
+
+    basis: tuple[object, ...] = ()
+    below: int = 0
+    inherited: tuple[int, int] | None = None
+    quantities: Quantities | None = None
+
+
+def _billable(
+    job: Job, event: BillingEvent, book: PriceBook, charged: BillingEvent | None
+) -> list[tuple[Key, int]]:
+    memo, basis = job.memo(), (book.version, job.head.org_id, job.head.model, job.head.end)
+    carried: _Carried = memo.carried or _Carried()
+    if (
+        carried.basis != basis
+        or carried.below > event.attempt
+        or carried.inherited != policy.inherited(job, event.attempt, carried.below)
+    ):
+        carried = _Carried()
+    claimed = policy.claims_at(job, event, book.terms, carried.below)
+    if missing := policy.unstarted(job, claimed):
+        raise Held(f"attempt_started is missing for attempt {', '.join(map(str, missing[:10]))}")
+    billed = policy.claims_at(job, charged, book.terms, carried.below) if charged else {}
+    tallies = tally(job, Outlook(billed, claimed, claimed), book, claimed)
+    own = select([tallies.pop(event.attempt)], KEPT) if event.attempt in tallies else []
+    earlier = dict(carried.quantities or {})
+    for key, quantity in select(tallies.values(), KEPT):
+        earlier[key] = earlier.get(key, 0) + quantity
+    if event.reason == "paused":
+        memo.carried = _Carried(
+            basis, event.attempt, policy.inherited(job, event.attempt, event.attempt), earlier
+        )
+    return [*earlier.items(), *own]
+
+
 def owed(job: Job, event: BillingEvent, book: PriceBook, charged: BillingEvent | None = None) -> list[Line]:
     """All that the job owes at a billing event. `charged` changes nothing but lets cached tallies serve."""
     if not job.head.org_id:
         raise Held("job_created is missing")
-    claimed = policy.claims_at(job, event, book.terms)
-    if missing := policy.unstarted(job, claimed):
-        raise Held(f"attempt_started is missing for attempt {', '.join(map(str, missing[:10]))}")
-    billed = policy.claims_at(job, charged, book.terms) if charged else {}
-    billable = select(tally(job, Outlook(billed, claimed, claimed), book).values(), KEPT)
+    billable = _billable(job, event, book, charged)
     if event.reason == "paused" and book.terms.tokens_at == "job_end":
         billable = [(key, quantity) for key, quantity in billable if key[2] == "training"]
     unpriced = {

@@ -1,11 +1,12 @@
 """A job's facts. Each event folds in by min, max or union, so order and repetition change nothing."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any, NamedTuple, get_args
 
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from rftbill import events
 from rftbill.events import CORE_PHASES, Event, Refused
@@ -15,6 +16,7 @@ from rftbill.ledger.names import EndReason
 from rftbill.ledger.units import NEVER, to_seconds
 
 END_REASONS: tuple[EndReason, ...] = get_args(EndReason)  # on equal times, the first stands
+_encode = msgpack.Encoder(order="deterministic").encode
 
 
 class End(NamedTuple):
@@ -96,8 +98,27 @@ class Touched(NamedTuple):
     chunks: set[tuple[int, int]]  # (attempt, index)
 
 
+class Memo(Struct):
+    """What holds until an event names any attempt, so that a run of charges goes through each one once."""
+
+    numbers: list[int]  # of the attempts, in order
+    encoded: list[Raw] = []  # the first attempts' three parts of the digest
+    carried: Any = None  # see `decide._Carried`
+
+
 class Job:
-    __slots__ = ("_attempt", "_chunk", "_number", "_step", "attempts", "chunks", "head", "job_id", "touched")
+    __slots__ = (
+        "_attempt",
+        "_chunk",
+        "_memo",
+        "_number",
+        "_step",
+        "attempts",
+        "chunks",
+        "head",
+        "job_id",
+        "touched",
+    )
     _chunk: Chunk
     _step: Step
 
@@ -108,12 +129,15 @@ class Job:
         self.chunks: dict[int, dict[int, Chunk]] = {}  # by attempt, then by step // CHUNK_STEPS
         self.touched = Touched(set(), set())
         self._attempt = self._number = -1  # of `_step`, which the next event most likely names too
+        self._memo: Memo | None = None
 
     def add(self, event: Event) -> None:
         """Fold one event in. Raises `Refused`, with nothing changed, if it conflicts with an earlier one."""
         FOLDS[type(event)](self, event)
 
     def attempt(self, number: int) -> Attempt:
+        """For changing it or its steps."""
+        self._memo = None
         if number not in self.attempts:
             self.attempts[number] = Attempt()
         return self.attempts[number]
@@ -130,21 +154,29 @@ class Job:
         self._number = -1  # a reader may cache what it finds, so the next event must `edit` afresh
         return sorted(self.chunks.get(attempt, {}).items())
 
+    def memo(self) -> Memo:
+        self._number = -1  # as in `chunks_of`
+        if self._memo is None:
+            self._memo = Memo(sorted(self.attempts))
+        return self._memo
+
+    def attempts_between(self, first: int, last: int) -> list[int]:
+        numbers = self.memo().numbers
+        return numbers[bisect_left(numbers, first) : bisect_right(numbers, last)]
+
     def take_touched(self) -> Touched:
         touched, self.touched, self._number = self.touched, Touched(set(), set()), -1
         return touched
 
     def digest(self, through_attempt: int = NEVER) -> str:
         """A hash of the facts that can bear on a billing event of that attempt."""
-        facts: list[object] = [self.head.org_id, self.head.model, self.head.end]
-        for number in sorted(self.attempts):
-            if number <= through_attempt:
-                facts += (
-                    number,
-                    self.attempts[number],
-                    [chunk.digest() for _, chunk in self.chunks_of(number)],
-                )
-        return blake2b(msgpack.encode(facts, order="deterministic"), digest_size=12).hexdigest()
+        memo = self.memo()
+        count = bisect_right(memo.numbers, through_attempt)
+        for number in memo.numbers[len(memo.encoded) // 3 : count]:
+            parts = number, self.attempts[number], [chunk.digest() for _, chunk in self.chunks_of(number)]
+            memo.encoded += [Raw(_encode(part)) for part in parts]
+        facts = [self.head.org_id, self.head.model, self.head.end, *memo.encoded[: 3 * count]]
+        return blake2b(_encode(facts), digest_size=12).hexdigest()
 
     def _edit_step(self, attempt: int, number: int) -> Step:
         if number != self._number or attempt != self._attempt:

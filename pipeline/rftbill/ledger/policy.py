@@ -108,33 +108,46 @@ WHOLE = Claim(through=NEVER)
 Claims = dict[int, Claim]
 
 
-def claims(job: Job, number: int, own: Ending, terms: Terms) -> Claims:
-    """The billable steps, by attempt, at a billing event whose attempt `number` ended as `own`."""
+def _ancestry(job: Job, number: int) -> Iterator[tuple[int, int]]:
+    """What the attempt restored, what that restored, and so on, never above a later restore."""
+    ancestor, through = number, NEVER
+    while restores := job.attempts.get(ancestor, _UNKNOWN).restores:
+        ancestor, through = restores[0], min(through, restores[1])
+        yield ancestor, through
+
+
+def inherited(job: Job, number: int, below: int) -> tuple[int, int] | None:
+    """The attempt's first ancestor under `below`. No more of it bears on the claims on attempts so early."""
+    return next((restored for restored in _ancestry(job, number) if restored[0] < below), None)
+
+
+def claims(job: Job, number: int, own: Ending, terms: Terms, first: int = 0) -> Claims:
+    """The billable steps, by attempt from `first`, at a billing event whose attempt ended as `own`."""
     # 1. Its own steps: up to its last checkpoint if it crashed, else all that began before it stopped.
     if own.is_crash:
         found = {number: Claim(through=highest_checkpoint(job, number, by=own.at))}
     else:
         found = {number: Claim(above=-1, until=own.at)}
 
-    # 2. Its ancestry: what it restored, what that restored, and so on, never above a later restore.
-    ancestor, through = number, NEVER
-    while restores := job.attempts.get(ancestor, _UNKNOWN).restores:
-        ancestor, through = restores[0], min(through, restores[1])
+    # 2. Its ancestry.
+    for ancestor, through in _ancestry(job, number):
+        if ancestor < first:
+            break
         found[ancestor] = Claim(through=through)
 
     # 3. Abandoned steps: those that an earlier pause cut short.
-    for earlier in job.attempts:
-        if earlier < number and (paused := ending(job, earlier, terms)) and paused.cause == "paused":
+    for earlier in job.attempts_between(first, number - 1):
+        if (paused := ending(job, earlier, terms)) and paused.cause == "paused":
             found[earlier] = Claim(
                 found.get(earlier, NO_CLAIM).through, highest_commit(job, earlier), paused.at
             )
     return found
 
 
-def claims_at(job: Job, event: BillingEvent, terms: Terms) -> Claims:
+def claims_at(job: Job, event: BillingEvent, terms: Terms, first: int = 0) -> Claims:
     # An end that was charged may since have given way to an earlier one, which names another attempt.
     own = ending(job, event.attempt, terms) or Ending(event.reason, event.at)
-    return claims(job, event.attempt, own, terms)
+    return claims(job, event.attempt, own, terms, first)
 
 
 def unstarted(job: Job, claimed: Claims) -> list[int]:

@@ -41,10 +41,10 @@ class Tally(NamedTuple):
     phases_ms: tuple[int, ...]  # of kept steps, as their commits explain them
 
 
-def tally(job: Job, view: Outlook, book: PriceBook) -> dict[int, Tally]:
+def tally(job: Job, view: Outlook, book: PriceBook, only: Iterable[int] | None = None) -> dict[int, Tally]:
     """By attempt. A chunk is gone through again only if it, or a rule that bears on it, has changed."""
     tallies = {}
-    for number in job.chunks:
+    for number in job.chunks if only is None else (number for number in only if number in job.chunks):
         rules = policy.rules(job, number, view, book.terms)
         fixed = _shared((book.version, job.head.org_id, job.head.model, *rules[:3]))
         quantities: Quantities = {}
