@@ -236,6 +236,12 @@ def test_the_journal_balances_entry_by_entry(office: Office) -> None:
     assert "still open" in office.run("export", "journal", "2025-04", status=1).output
 
 
+def test_the_journal_with_no_month_has_every_closed_one(office: Office) -> None:
+    closed = office.rows("SELECT period FROM closes ORDER BY period")
+    assert len(closed) > 1
+    assert office.export("journal") == [row for month in closed for row in office.export("journal", month)]
+
+
 def test_the_books_reconcile(office: Office) -> None:
     whole = " ".join(office.run("reconcile").output.split())
     assert "reported 591.000 17 = billed 544.000 14 + captured 0.000 0" in whole

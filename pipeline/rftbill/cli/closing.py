@@ -17,6 +17,7 @@ from rftbill.settings import Settings
 _LISTED = 50
 
 _month_argument = click.argument("month", metavar="YYYY-MM")
+_any_month_argument = click.argument("month", metavar="[YYYY-MM]", required=False)
 _wait_option = click.option(
     "--wait",
     type=click.FloatRange(0),
@@ -89,7 +90,7 @@ def close(settings: Settings, month: str, dry_run: bool, override: str | None, w
 
 
 @click.command()
-@click.argument("month", metavar="[YYYY-MM]", required=False)
+@_any_month_argument
 @_wait_option
 @with_settings()
 def reconcile(settings: Settings, month: str | None, wait: float) -> None:
@@ -166,11 +167,11 @@ def focus(settings: Settings, month: str, org: str | None) -> None:
 
 
 @export.command()
-@_month_argument
+@_any_month_argument
 @click.option("--accruals", is_flag=True, help="Add unbilled revenue at the month's end, and its reversal.")
 @with_settings()
-def journal(settings: Settings, month: str, accruals: bool) -> None:
-    """Write a closed month as balanced double-entry CSV.
+def journal(settings: Settings, month: str | None, accruals: bool) -> None:
+    """Write a closed month, or else all of them, as balanced double-entry CSV.
 
     \b
     Example:
@@ -180,7 +181,8 @@ def journal(settings: Settings, month: str, accruals: bool) -> None:
     from rftbill.finance.periods import parse_period
     from rftbill.warehouse.client import Warehouse
 
-    _write_csv(journal_rows(Warehouse(settings, "reader"), parse_period(month), accruals=accruals))
+    period = None if month is None else parse_period(month)
+    _write_csv(journal_rows(Warehouse(settings, "reader"), period, accruals=accruals))
 
 
 def _write_csv(rows: Iterable[list[str]]) -> None:

@@ -7,7 +7,6 @@ from decimal import Decimal
 from rftbill.errors import RftbillError
 from rftbill.finance.csv_cells import text_cell
 from rftbill.finance.periods import period_end
-from rftbill.finance.selection import latest_close
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.history import price_books
 
@@ -30,13 +29,20 @@ GROUP BY org_id ORDER BY org_id
 """
 
 
-def journal_rows(warehouse: Warehouse, period: str, *, accruals: bool) -> list[list[str]]:
-    """With `accruals`, also revenue earned and not invoiced, and its reversal on the next day."""
-    latest = latest_close(warehouse)
-    if not latest or period > latest.period:
+def journal_rows(warehouse: Warehouse, period: str | None, *, accruals: bool) -> list[list[str]]:
+    """With no period, every closed month's, oldest first."""
+    closed = [row["period"] for row in warehouse.query("SELECT period FROM closes ORDER BY period")]
+    if period and period > max(closed, default=""):
         raise RftbillError(f"{period} is still open, so it has no journal: run `rftbill close {period}`")
+    if not closed:
+        raise RftbillError("no month is closed, so there is no journal: run `rftbill close YYYY-MM`")
+    months = [period] if period else closed
+    return [COLUMNS, *(row for month in months for row in _month_rows(warehouse, month, accruals))]
+
+
+def _month_rows(warehouse: Warehouse, period: str, accruals: bool) -> Iterator[list[str]]:
+    """With `accruals`, also revenue earned and not invoiced, and its reversal on the next day."""
     last_day = period_end(period).date() - timedelta(days=1)
-    rows = [COLUMNS]
     for row in warehouse.query(_INVOICES, period=period):
         debits = {
             "Accounts receivable": row["total"],
@@ -46,15 +52,15 @@ def journal_rows(warehouse: Warehouse, period: str, *, accruals: bool) -> list[l
         }
         memo = f"{row['kind'].replace('_', ' ').capitalize()} {row['invoice_id']} for {period}"
         details = row["currency"], row["org_id"], text_cell(row["customer_name"]), memo
-        rows += _entry(row["invoice_id"], last_day, debits, *details)
+        yield from _entry(row["invoice_id"], last_day, debits, *details)
     if accruals:
         currency = next(iter(price_books(warehouse).values())).currency
         for org_id, amount in warehouse.stream(_ACCRUALS, period=period):
             for name, day, sign in (("Accrual", last_day, 1), ("Reversal", period_end(period).date(), -1)):
                 debits = {"Unbilled receivable": sign * amount, "Revenue: accrued": -sign * amount}
                 memo = f"{name} of unbilled revenue at the end of {period}"
-                rows += _entry(f"{name.upper()}-{period}-{org_id}", day, debits, currency, org_id, "", memo)
-    return rows
+                entry_id = f"{name.upper()}-{period}-{org_id}"
+                yield from _entry(entry_id, day, debits, currency, org_id, "", memo)
 
 
 def _entry(entry_id: str, day: date, debits: dict[str, Decimal], *details: str) -> Iterator[list[str]]:
