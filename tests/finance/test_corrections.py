@@ -51,6 +51,11 @@ def test_a_credit_is_given_once_and_capped(office: Office) -> None:
     assert row["ChargeDescription"] == f"'{HOSTILE}"
 
 
+def test_a_negative_credit_is_refused_as_an_amount(office: Office) -> None:
+    refusal = office.run("credit", "a", "-2.50", "--reason", "r", "--approver", "a", "--id", "k", status=1)
+    assert "give one above 0" in refusal.output
+
+
 def test_racing_credits_neither_repeat_a_key_nor_pass_the_cap(office: Office) -> None:
     office.send(*simple_job("raced", "acme", "2025-01-10", 100))
 

@@ -26,7 +26,7 @@ _timeout_option = click.option(
 _REASON_HELP = "Why. The customer may see it."
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # so that -25 is refused as an amount
 @click.argument("job")
 @click.argument("amount")
 @click.option("--reason", type=FreeText(), required=True, help=_REASON_HELP)
