@@ -120,3 +120,14 @@ def test_a_server_out_of_reach_is_one_line_that_names_its_setting(billed, unused
     assert done.returncode == 1
     assert setting in line
     assert "hush" not in line
+
+
+def test_sql_says_that_a_query_failed_after_its_first_rows(billed):
+    done = billed.run("sql", "SELECT throwIf(number = 1500000) FROM numbers(2000000)", check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "ClickHouse broke off its answer" in done.stderr
+
+
+def test_sql_refuses_a_query_that_is_not_utf_8(billed):
+    done = billed.run("sql", "SELECT '\udcff'", check=False)
+    assert (done.returncode, "must be UTF-8 text" in done.stderr) == (2, True)

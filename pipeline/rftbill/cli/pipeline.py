@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rftbill.cli.files import event_files, records
-from rftbill.cli.options import prices_option, with_settings
+from rftbill.cli.options import FreeText, prices_option, with_settings
 from rftbill.cli.progress import progress
 from rftbill.settings import Settings
 
@@ -90,7 +90,7 @@ def wait(settings: Settings, timeout: float | None) -> None:
 
 
 @click.command()
-@click.argument("query")
+@click.argument("query", type=FreeText(256 * 1024))
 @click.option(
     "--format", "form", metavar="NAME", help="Any ClickHouse output format [a table on a terminal, else TSV]."
 )

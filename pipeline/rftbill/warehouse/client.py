@@ -11,7 +11,7 @@ import clickhouse_connect
 from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError, StreamFailureError
 from msgspec import json, msgpack
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, ProtocolError
 
 from rftbill.errors import RftbillError, Unreachable
 from rftbill.settings import Role, Settings, variable
@@ -32,6 +32,7 @@ _REPLICAS_BUSY = re.compile(
     r"\((TOO_FEW_LIVE_REPLICAS|UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE|REPLICA_IS_NOT_IN_QUORUM"
     r"|UNKNOWN_STATUS_OF_INSERT|TABLE_IS_READ_ONLY|KEEPER_EXCEPTION)\)"
 )
+_CAUSE = re.compile(r"DB::Exception: (.*?)(?: \(version .*| \(for url .*|$)")
 _FLAT_ROWS = 30_000  # in one request, whose body is copied three times on its way out
 
 
@@ -89,7 +90,7 @@ class Warehouse:
             return Unreachable(f"{where} has no quorum of replicas just now ({busy[1]})")
         if "UNKNOWN_DATABASE" in text and self._database in text:
             return RftbillError(f"{where} has no database {self._database}: run `rftbill setup`")
-        answer = re.search(r"DB::Exception: (.*?)(?: \(version .*| \(for url .*|$)", text)
+        answer = _CAUSE.search(text)
         if answer and not isinstance(error, OperationalError):
             return RftbillError(f"ClickHouse: {answer[1][:600]}")
         return Unreachable(f"cannot reach {where}: check RFTBILL_CLICKHOUSE")
@@ -114,7 +115,15 @@ class Warehouse:
         """The answer as ClickHouse writes it. A `FORMAT` clause in `sql` wins."""
         with self._connected() as client:
             answer: Any = client.raw_stream(sql, settings={"default_format": default_format})
-            yield from iter(lambda: answer.read(1 << 16), b"")
+            try:
+                yield from iter(lambda: answer.read(1 << 16), b"")
+            except ProtocolError as error:
+                # A query that fails after its first rows ends in its error, and a broken connection.
+                unread = getattr(error.args[-1], "partial", b"")  # urllib3's own is a count
+                text = unread.decode(errors="replace") if isinstance(unread, bytes) else ""
+                cause = _CAUSE.search(" ".join(text.split()))
+                detail = f": {cause[1][:600]}" if cause else ""
+                raise RftbillError(f"ClickHouse broke off its answer{detail}") from error
 
     def command(self, sql: str) -> None:
         with self._connected() as client:
