@@ -81,9 +81,7 @@ def file(events: Path, totals: Path, prices: Path | None, per_second: int, seed:
 def sabotage(names: tuple[str, ...], seed: int) -> None:
     """Take each safeguard out in turn. Fails unless the harness goes red every time."""
     for name in names or SABOTAGE:
-        with _run(
-            FleetSource(seed, SABOTAGE[name].concurrency), SABOTAGE[name].faults, seed, name
-        ) as outcome:
+        with _run(FleetSource(seed, *SABOTAGE[name].fleet), SABOTAGE[name].faults, seed, name) as outcome:
             if not any(violation.check in SABOTAGE[name].signs for violation in outcome.violations):
                 raise click.ClickException(f"the harness did not notice that {name} was gone")
     click.echo("Passed: the harness went red each time.")

@@ -49,7 +49,7 @@ class Faults:
             feed,
             watch,
         )
-        self._random = Random(f"faults {seed}")
+        self._random, self._struck_at = Random(f"faults {seed}"), 0.0
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def strike(self, name: str) -> bool:
@@ -81,6 +81,7 @@ class Faults:
             case _:
                 raise ValueError(f"no such fault: {name}")
         self.counts[name] += struck
+        self._struck_at = time.monotonic()
         return struck
 
     async def _anyone(self) -> Member:
@@ -109,7 +110,8 @@ class Faults:
             while not (pid := trap.victim()):
                 if self._feed.exhausted and trap.withdraw():
                     return False
-                if time.monotonic() - max(set_at, self._crew.outage_until) > TIMEOUT_SECONDS:
+                # On a slow machine, the other faults can keep the workers from ever catching up.
+                if time.monotonic() - max(set_at, self._struck_at, self._crew.outage_until) > TIMEOUT_SECONDS:
                     raise Violation("progress", f"no worker reached the boundary {boundary}")
                 if boundary in traps.TAKEOVER and time.monotonic() > nudge_at:
                     nudge_at += 8

@@ -27,7 +27,7 @@ class Sabotage(NamedTuple):
     apply: Callable[[], None]
     faults: list[str]  # those that the safeguard is there for
     signs: tuple[str, ...]  # the checks that may notice; any other failure is a fault of the harness's
-    concurrency: int = 25  # jobs
+    fleet: tuple[int, ...] = ()  # steps in a job, and jobs at a time
 
 
 SABOTAGE = {
@@ -35,6 +35,8 @@ SABOTAGE = {
         _commit_first, ["kill before-changelog", "kill before-clickhouse"] * 2, ("archive", "total")
     ),
     "first-wins": Sabotage(_last_proposal_wins, ["stop before-proposal"] * 4, ("charge changed",)),
-    # Many slow jobs: one that has retired by the time the zombie wakes has no row left to overwrite.
-    "fencing": Sabotage(_one_generation, ["stop before-changelog", "kill"] * 4, ("total", "job row"), 150),
+    # Long, fast jobs: a zombie's stale row does harm only if its steps are over and its job is not.
+    "fencing": Sabotage(
+        _one_generation, ["stop before-changelog", "kill"] * 3, ("total", "job row"), (300, 6)
+    ),
 }

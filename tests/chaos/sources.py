@@ -15,11 +15,11 @@ class FleetSource:
     endless = True
     per_second = 800
 
-    def __init__(self, seed: int, concurrency: int = 25) -> None:
+    def __init__(self, seed: int, steps: int = 20, concurrency: int = 25) -> None:
         self.closing = False
         self.bills: dict[str, TrueBill] = {}
         self.totals: dict[str, Decimal] = {}
-        self._fleet = Fleet(jobs=None, seed=seed, steps=20, concurrency=concurrency)
+        self._fleet = Fleet(jobs=None, seed=seed, steps=steps, concurrency=concurrency)
 
     def __iter__(self) -> Iterator[bytes]:
         unfinished: set[str] = set()
