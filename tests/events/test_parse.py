@@ -69,7 +69,7 @@ REFUSED = [
         for kind, fields in REQUIRED.items()
         if fields.get("attempt")
     ],
-    *cases("job_created", "budget_usd", "must be an amount", -1, "NaN", NAN, "1.005", "$5", True),
+    *cases("job_created", "budget_usd", "must be an amount", -1, "NaN", NAN, "$5", True),
     *cases("job_created", "total_steps", "must be a whole number", -1),
     *cases("job_failed", "reason", "must be text", 5),
     ("step_committed", {"phases": {"queued": 1}}, "phases.queued: must be 'rollout'"),
@@ -161,6 +161,8 @@ def test_a_record_of_just_64_kib():
         ("job_failed", "reason", "\0 ☃ 🙂 '\"\n", "\0 ☃ 🙂 '\"\n"),
         ("job_failed", "reason", None, None),
         ("job_created", "budget_usd", 499.99, Decimal("499.99")),
+        ("job_created", "budget_usd", "1.005", Decimal("1.01")),
+        ("job_created", "budget_usd", 100 / 3, Decimal("33.33")),
         ("job_created", "budget_usd", "500", Decimal(500)),
         ("attempt_started", "restores", None, None),
         ("step_committed", "seconds", 2_592_000, 2_592_000),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, GetCoreSchemaHandler
@@ -87,10 +87,10 @@ Seconds = Annotated[
 ]
 Dollars = Annotated[
     Decimal,
-    Field(ge=0, le=10**12, decimal_places=2),
-    # One spelling: ClickHouse cannot read a valid one such as 0e50.
-    AfterValidator(lambda amount: amount.quantize(Decimal("0.01"))),
-    _Must("be an amount from 0 to 10^12 with at most two decimals"),
+    Field(ge=0, le=10**12),
+    # Rounded, since refusing a creation would hold the job. And ClickHouse cannot read 0e50.
+    AfterValidator(lambda amount: amount.quantize(Decimal("0.01"), ROUND_HALF_UP)),
+    _Must("be an amount from 0 to 10^12"),
 ]
 
 # These are plain numbers once read. A type checker sees that, and pydantic sees the spellings allowed.
