@@ -43,10 +43,9 @@ def harvest(
     partition.unflushed = Unflushed()
 
     due = _write_touched(taken, now)
-    deadline = time.monotonic() + spare_seconds
-    _refresh_rows(taken, book, deadline)
+    _refresh_rows(taken, book, time.monotonic() + spare_seconds)
     _start_round(partition, due, taken.positions | books_at, now, settings.settle_seconds)
-    _retire_idle(taken, now, settings.retire_seconds, deadline)
+    _retire_idle(taken, now, settings.retire_seconds, time.monotonic() + spare_seconds / 2)
     _report(taken, now)
     return taken
 
