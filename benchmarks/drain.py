@@ -20,6 +20,7 @@ from support import commands
 from support.deployment import Deployment
 
 PEERS = Path(__file__).with_name("peers")
+SLOW_SECONDS = 120  # a peer that takes longer runs once
 QUIX = "quixstreams==3.28.1"
 KAFKA_STREAMS = "org.apache.kafka:kafka-streams:4.4.0"
 NAMES = {
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--prices", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES))
+    parser.add_argument("--chart", type=Path, help="also draw the result, as SVG")
     args = parser.parse_args()
     if "java" in args.only and not shutil.which("javac"):
         print("Kafka Streams is left out: it needs a JDK, 17 or later, on PATH", file=sys.stderr)
@@ -80,7 +82,7 @@ def main() -> None:
             charges = commands.run("bill", path, "--json", *prices, timeout=LONG_SECONDS).stdout.splitlines()
             total = sum(Decimal(json.loads(charge)["total"]) for charge in charges)
         else:
-            path, total = rig.simulated(jobs=1000, concurrency=100)
+            path, total = rig.simulated(jobs=500, concurrency=100)
         events = count_lines(path)
         with path.open("rb") as file:
             total_ms = sum(round(json.loads(line).get("seconds", 0) * 1000) for line in file if line.strip())
@@ -92,10 +94,34 @@ def main() -> None:
                 for name, runs in results.items():
                     if name == "rftbill":
                         runs.append(drain(rig, deployment, events, total))
+                    elif runs and runs[0]["wall_seconds"] > SLOW_SECONDS:
+                        continue
                     else:
                         runs.append(run_peer(peers[name], deployment, events, total_ms))
                     print(f"{NAMES[name]}: {runs[-1]}", file=sys.stderr, flush=True)
     report(results, events, total)
+    if args.chart:
+        args.chart.write_text(chart(results, events))
+
+
+def chart(results: dict[str, list[dict[str, float]]], events: int) -> str:
+    rates = {
+        name: events / statistics.median(run["cpu_seconds"] for run in runs) for name, runs in results.items()
+    }
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{50 + 32 * len(rates)}"'
+        ' font-family="sans-serif" font-size="14"><rect width="100%" height="100%" fill="white"/>',
+        '<text x="10" y="24" font-weight="bold">Events per CPU second</text>',
+    ]
+    for row, name in enumerate(sorted(rates, key=rates.__getitem__, reverse=True)):
+        y, width = 42 + 32 * row, round(380 * rates[name] / max(rates.values()))
+        colour = "#1f6feb" if name == "rftbill" else "#9aa4af"
+        parts += [
+            f'<text x="220" y="{y + 16}" text-anchor="end">{NAMES[name]}</text>',
+            f'<rect x="228" y="{y}" width="{width}" height="22" fill="{colour}"/>',
+            f'<text x="{234 + width}" y="{y + 16}">{round(rates[name], -2):,.0f}</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])
 
 
 def report(results: dict[str, list[dict[str, float]]], events: int, total: Decimal) -> None:

@@ -109,9 +109,9 @@ def _bill_seconds(path: Path) -> float:
 
 def growth(rig: Bench) -> None:
     shapes: dict[str, dict[str, Any]] = {
-        "100 jobs, 100 live": {"jobs": 100, "concurrency": 100},
-        "1,000 jobs, 100 live": {"jobs": 1000, "concurrency": 100},
-        "1,000 jobs, 1,000 live": {"jobs": 1000, "concurrency": 1000},
+        "100 jobs, 100 live": {"jobs": 100, "concurrency": 100, "steps": 20},
+        "1,000 jobs, 100 live": {"jobs": 1000, "concurrency": 100, "steps": 20},
+        "1,000 jobs, 1,000 live": {"jobs": 1000, "concurrency": 1000, "steps": 20},
         "1 job of 10,000 steps": {"jobs": 1, "steps": 10_000, "mishaps": False},
         "1 job of 100,000 steps": {"jobs": 1, "steps": 100_000, "mishaps": False},
     }
@@ -160,7 +160,7 @@ def feel(rig: Bench) -> None:
         return time.monotonic() - started_at
 
     print(f"rftbill --help: {statistics.median(seconds(commands.run, '--help') for _ in range(9)):.2f} s")
-    path, _ = rig.simulated(jobs=1000, concurrency=100)
+    path, _ = rig.simulated(jobs=500, concurrency=100)
     with rig.deployment() as deployment:
         print(f"rftbill send: {count_lines(path) / seconds(deployment.run, 'send', path):,.0f} events/s")
 
