@@ -82,7 +82,7 @@ def main() -> None:
             charges = commands.run("bill", path, "--json", *prices, timeout=LONG_SECONDS).stdout.splitlines()
             total = sum(Decimal(json.loads(charge)["total"]) for charge in charges)
         else:
-            path, total = rig.simulated(jobs=500, concurrency=100)
+            path, total = rig.simulated(jobs=1000, concurrency=100)
         events = count_lines(path)
         with path.open("rb") as file:
             total_ms = sum(round(json.loads(line).get("seconds", 0) * 1000) for line in file if line.strip())

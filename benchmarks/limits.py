@@ -160,7 +160,7 @@ def feel(rig: Bench) -> None:
         return time.monotonic() - started_at
 
     print(f"rftbill --help: {statistics.median(seconds(commands.run, '--help') for _ in range(9)):.2f} s")
-    path, _ = rig.simulated(jobs=500, concurrency=100)
+    path, _ = rig.simulated(jobs=1000, concurrency=100)
     with rig.deployment() as deployment:
         print(f"rftbill send: {count_lines(path) / seconds(deployment.run, 'send', path):,.0f} events/s")
 
