@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 
 # Three at a time, since most tests wait on servers. For some only: make test ARGS="tests/ledger -x"
 test: $(INSTALLED)
-	$(BIN)/pytest $(or $(ARGS),--numprocesses=3 --dist=loadfile)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses=3 --dist=loadfile --no-loadscope-reorder)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
