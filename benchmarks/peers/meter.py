@@ -2,9 +2,10 @@
 
 import json
 import os
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 BROKER, PREFIX, EVENTS = sys.argv[1], sys.argv[2], int(sys.argv[3])
 TOPICS = [f"{PREFIX}.{name}" for name in ("jobs", "heartbeats", "steps", "grader-tokens")]
@@ -19,7 +20,8 @@ def finish(total_ms: int) -> None:
     result = {
         "cpu_seconds": time.process_time() - _started[0],
         "wall_seconds": time.monotonic() - _started[1],
-        "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        # Not getrusage, whose peak starts at the parent's.
+        "peak_bytes": int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024,
         "total_ms": total_ms,
     }
     print(json.dumps(result), file=sys.__stdout__, flush=True)
