@@ -35,10 +35,11 @@ async def flush_for_ever(worker: Worker) -> None:
                 await worker.flush_now.wait()
         if not worker.flush_now.is_set() and time.monotonic() < flushed_at + every:
             continue
+        # Job rows are rewritten whole, so they get a share of the time: less while a backlog or charge waits.
+        share = 0.05 if worker.behind else 0.15 if worker.flush_now.is_set() else 0.6
         worker.flush_now.clear()
         stopping, elapsed, flushed_at = worker.stopping, time.monotonic() - flushed_at, time.monotonic()
-        # Job rows are rewritten whole, so they take a bounded share of the time: small while catching up.
-        spare_seconds = min(elapsed, _BACKLOG_EVERY_SECONDS) * (0.05 if worker.behind else 0.6)
+        spare_seconds = min(elapsed, _BACKLOG_EVERY_SECONDS) * share
         with metrics.FLUSH_SECONDS.time():
             await flush(worker, spare_seconds)
         if stopping:
