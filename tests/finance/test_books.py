@@ -255,7 +255,7 @@ def test_the_manuals_queries_each_give_an_answer(office: Office) -> None:
     manual = (Path(__file__).parents[2] / "docs" / "finance.md").read_text("utf-8")
     queries = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
     assert len(queries) == 10
-    answers = [office.run("sql", query.replace("2026-09", "2025-01")).stdout for query in queries]
+    answers = [office.run("sql", query.replace("2025-09", "2025-01")).stdout for query in queries]
     first_rows = [" ".join(answer.partition("\n")[0].split()[:6]) for answer in answers]
     assert first_rows[9].startswith("2025-01 3 170 [] 20")
     assert first_rows[:9] == [
