@@ -160,6 +160,6 @@ def test_send_spool_sends_leftovers_and_leaves_alone_what_is_not_its_own(make_fl
     refused = topics.run("send-spool", spool, "--kafka", no_kafka, check=False)
     assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
     assert "cannot reach Kafka" in refused.stderr
-    assert "Sent 1 records" in topics.run("send-spool", spool).stderr
+    assert "Sent 1 record from" in topics.run("send-spool", spool).stderr
     assert values(topics, "leftover", "budget_usd") == [0]
     assert sorted(event["budget_usd"] for event in spooled(spool)) == [1, 2, 3]

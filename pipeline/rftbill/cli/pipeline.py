@@ -8,6 +8,7 @@ import click
 from rftbill.cli.files import event_files, records
 from rftbill.cli.options import FreeText, prices_option, with_settings
 from rftbill.cli.progress import progress
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 
@@ -34,7 +35,7 @@ def setup(settings: Settings, prices: Path | None) -> None:
 @click.command()
 @with_settings("settle_seconds", "metrics_port")
 def worker(settings: Settings) -> None:
-    """Run one Faust worker; run as many as there are partitions.
+    """Run one Faust worker; run up to one for each partition.
 
     SIGTERM drains it.
 
@@ -66,7 +67,7 @@ def send(settings: Settings, files: tuple[str, ...]) -> None:
     with progress() as show:
         lines = (record for _, _, record in records(files))
         count = asyncio.run(sending.send(settings, lines, lambda sent: show(f"Sending: {sent:,} records")))
-    click.echo(f"Sent {count:,} records", err=True)
+    click.echo(f"Sent {counted(count, 'record')}", err=True)
 
 
 @click.command()

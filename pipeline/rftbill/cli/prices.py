@@ -8,6 +8,7 @@ import click
 from rftbill.cli.options import with_settings
 from rftbill.cli.tables import table
 from rftbill.errors import RftbillError, Unreachable
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def check(settings: Settings, file: Path, correction: bool) -> None:
     from rftbill.warehouse.history import price_books
 
     book = read_price_book(file)
-    click.echo(f"A valid price book: version {book.version}, {len(book.rates):,} rates")
+    click.echo(f"A valid price book: version {book.version}, {counted(len(book.rates), 'rate')}")
     try:
         *_, newest = price_books(Warehouse(settings, "reader")).values()
     except Unreachable as error:

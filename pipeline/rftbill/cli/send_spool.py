@@ -4,6 +4,7 @@ import click
 
 from rftbill.cli.options import with_settings
 from rftbill.errors import RftbillError
+from rftbill.plurals import counted
 from rftbill.settings import Settings
 
 
@@ -35,6 +36,6 @@ def send_spool(settings: Settings, spool: str | None) -> None:
             return await connection.send_segments(folder)
 
     sent, failures = asyncio.run(send())
-    click.echo(f"Sent {sent:,} records from {folder}", err=True)
+    click.echo(f"Sent {counted(sent, 'record')} from {folder}", err=True)
     if failures:
         raise RftbillError("; ".join(failures))
