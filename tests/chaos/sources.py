@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rftbill.local.simulation import Fleet, TrueBill
 
+_AFTERMATH_MS = 3_600_000
+
 
 class FleetSource:
     """Goes on for as long as the faults do. Once `closing`, it finishes the jobs that it has begun."""
@@ -33,7 +35,11 @@ class FleetSource:
                 self.bills[job_id] = self._fleet.bills[job_id]
                 self.totals[job_id] = self.bills[job_id].total
             if self.closing and not unfinished:
-                return
+                break
+        # Workers go on for a moment after a cancel, and the true bill counts that time.
+        for event in self._fleet.until(self._fleet.now_ms + _AFTERMATH_MS):
+            if event["job_id"] in self.bills:
+                yield json.dumps(event).encode()
 
 
 class FileSource:

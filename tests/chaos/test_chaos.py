@@ -1,7 +1,10 @@
 """A short run of the fault harness. `make chaos` is the long one."""
 
+import json
+
 from chaos.run import run
 from chaos.sources import FleetSource
+from rftbill.local.simulation import Fleet
 
 PLAN = [
     "kill before-clickhouse",
@@ -25,3 +28,16 @@ def test_every_job_is_billed_to_the_cent_through_one_fault_of_each_family(privat
     assert sorted(outcome.faults.elements()) == sorted(PLAN)
     assert outcome.total > 0
     assert outcome.counts["retired jobs revived"] > 0
+
+
+def test_a_closing_source_sends_every_event_of_its_last_job():
+    after_a_cancel = 0
+    for seed in range(40):
+        source, sent = FleetSource(seed, concurrency=1), []
+        for line in source:
+            source.closing = True
+            sent.append(json.loads(line))
+        whole = list(Fleet(jobs=1, seed=seed, steps=20))
+        assert [(event["type"], event["at"]) for event in sent] == [(e["type"], e["at"]) for e in whole]
+        after_a_cancel += whole[-1]["type"] == "heartbeat"
+    assert after_a_cancel
