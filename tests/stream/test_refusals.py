@@ -96,3 +96,9 @@ def test_a_changelog_recreated_under_a_running_worker(billed):
     assert "has lost records" in refusal(billed.processes[0])
     assert "has lost records" in refusal(billed.start_worker())
     assert charges(billed, "a") == CHARGED
+
+
+def test_setup_says_that_it_keeps_the_partition_count(empty_deployment):
+    assert "Kept" not in invoke(empty_deployment, "setup").stdout
+    assert "Kept 4 partitions, not 32" in invoke(empty_deployment, "setup", "--partitions", "32").stdout
+    assert asyncio.run(partition_counts(empty_deployment.settings))[empty_deployment.topics.jobs] == 4

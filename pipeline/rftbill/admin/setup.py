@@ -51,6 +51,8 @@ async def set_up(settings: Settings, book: PriceBook | None, say: Callable[[str]
         partitions = (await partition_counts(settings))[topics.jobs]
         cluster = await record_cluster(settings, Cluster(1, uuid4().hex, partitions))
     await require_partitions(settings, cluster)
+    if settings.partitions not in (cluster.partitions, Settings().partitions):
+        say(f"Kept {cluster.partitions} partitions, not {settings.partitions}: the first setup fixed them")
     if known is None:
         warehouse.insert("store_clusters", [cluster])
     require_pair(warehouse, cluster)
