@@ -13,9 +13,8 @@ from rftbill.kafka.topics import Topics, home_partition
 from rftbill.ledger.charges import Account, Charge, Declined
 from rftbill.logs.charge_log import decode_proposal
 from rftbill.logs.cluster import Cluster
-from rftbill.logs.origin import read_origin
+from rftbill.logs.origin import Origin, read_origin
 from rftbill.settings import Settings
-from rftbill.warehouse.rows import Origin
 
 
 class Decision(NamedTuple):

@@ -33,12 +33,11 @@ from rftbill.kafka.topics import Topics, home_partition
 from rftbill.ledger.decide import Held, next_charge
 from rftbill.ledger.price_book import PriceBook
 from rftbill.logs.cluster import record_cluster
-from rftbill.logs.origin import origin_header
+from rftbill.logs.origin import Origin, origin_header
 from rftbill.logs.price_books import Published, published_books
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.history import account_of, charges_of, price_books
-from rftbill.warehouse.rows import Origin
 from rftbill.warehouse.schema import migrate
 
 _ROUND_BYTES = 4 << 20

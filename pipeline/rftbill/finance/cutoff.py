@@ -15,10 +15,9 @@ from rftbill.kafka.topics import Topics
 from rftbill.ledger.charges import Account, Charge
 from rftbill.logs.charge_log import decode_proposal
 from rftbill.logs.close_record import Close, Cutoff
-from rftbill.logs.origin import read_origin
+from rftbill.logs.origin import Origin, read_origin
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse
-from rftbill.warehouse.rows import Origin
 
 _MEND = "run `rftbill restore clickhouse`"
 

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterable
-
-from rftbill.warehouse.rows import Origin
+from typing import NamedTuple
 
 Header = tuple[str, bytes]
 _NAME = "rftbill-origin-1"
 _VALUE = re.compile(rb"(\d{1,4}) ([\w.-]{1,249}) (\d{1,9}) (\d{1,18})")
+
+
+class Origin(NamedTuple):
+    """Where a record first arrived. It stays the same when the record is forwarded or Kafka is rebuilt."""
+
+    epoch: int
+    topic: str
+    partition: int
+    offset: int
 
 
 def origin_header(origin: Origin) -> Header:

@@ -15,11 +15,11 @@ from rftbill.ledger.job import FOLDS
 from rftbill.ledger.units import to_ms
 from rftbill.logs.charge_log import decode_command, decode_proposal
 from rftbill.logs.cluster import Cluster
-from rftbill.logs.origin import origin_header, read_origin
+from rftbill.logs.origin import Origin, origin_header, read_origin
 from rftbill.stream import metrics
 from rftbill.stream.live_job import LiveJob
 from rftbill.stream.table import Archived, Table, job_of, load_job, retired_hashes
-from rftbill.warehouse.rows import Origin, Row, decision_row
+from rftbill.warehouse.rows import Row, decision_row
 
 ReadArchived = Callable[[list[tuple[str, str]]], Awaitable[Archived]]
 Positions = dict[str, int]  # the next offset, by topic

@@ -1,13 +1,13 @@
 """The ledger's records, as rows of the pipeline's tables."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from rftbill.ledger.charges import Account, Charge, Declined
 from rftbill.ledger.job import Job
 from rftbill.ledger.tally import total
 from rftbill.ledger.units import NEVER, to_datetime, to_seconds
 from rftbill.ledger.usage import JobUsage
+from rftbill.logs.origin import Origin
 
 Row = dict[str, object]
 
@@ -25,15 +25,6 @@ ARCHIVE_COLUMNS = (
 )
 RETIRED_COLUMNS = ("job_id", "facts", "state", "version")
 _TOKEN_FIELDS = ("fate", "model", "input_tokens", "cached_input_tokens", "output_tokens", "amount")
-
-
-class Origin(NamedTuple):
-    """Where a record first arrived. It stays the same when the record is forwarded or Kafka is rebuilt."""
-
-    epoch: int
-    topic: str
-    partition: int
-    offset: int
 
 
 def decision_row(decision: Charge | Declined, origin: Origin, record: bytes) -> tuple[str, Row]:
