@@ -8,6 +8,7 @@ import time
 from rig import LONG_SECONDS, Bench, Worker
 from workloads import START, graded_jobs, heartbeat, lockstep
 
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.quick import read_event
 from support.bare_worker import BareWorker, Servers
@@ -46,7 +47,7 @@ def packing(rig: Bench) -> None:
     for calls in (48_000, 480_000):
         job = Job("job")
         for event in graded_jobs(1, 15, calls // 15):
-            job.add(read_event(json.dumps(event).encode()))
+            fold_event(job, read_event(json.dumps(event).encode()))
         started_at = time.process_time()
         job.chunk(1, 0).pack()
         print(f"Packing a chunk of {calls:,} grader calls: {time.process_time() - started_at:.2f} CPU s")

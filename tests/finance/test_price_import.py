@@ -14,6 +14,7 @@ from genai_prices import Usage, calc_price
 from rftbill.cli import main
 from rftbill.events import parse_event
 from rftbill.ledger.decide import all_charges
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.price_book import PriceBook
 
@@ -39,8 +40,11 @@ def test_calls_cost_what_genai_prices_says(book, model):
     draw, job, theirs = random.Random(model), Job("j"), Decimal(0)
 
     def add(kind, day, **fields):
-        job.add(
-            parse_event(json.dumps({"type": kind, "job_id": "j", "at": f"{day}T00:00:00Z"} | fields).encode())
+        fold_event(
+            job,
+            parse_event(
+                json.dumps({"type": kind, "job_id": "j", "at": f"{day}T00:00:00Z"} | fields).encode()
+            ),
         )
 
     add("job_created", DAYS[0], org_id="o", model="m")

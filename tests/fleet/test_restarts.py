@@ -7,6 +7,7 @@ import pytest
 
 from rftbill.events import parse_event
 from rftbill.ledger.decide import all_charges
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.price_book import read_price_book
 from support.spool import spooled_records
@@ -79,7 +80,7 @@ def test_the_bill_is_the_work_in_the_finished_model(clocks, fleet, spool, tmp_pa
 
     jobs = {job_id: Job(job_id) for job_id in owed}
     for event in map(parse_event, spooled_records(spool)):
-        jobs[event.job_id].add(event)
+        fold_event(jobs[event.job_id], event)
     book = read_price_book(None)
     charges = {job_id: all_charges(job, book, clocks.wall_ns // 10**6) for job_id, job in jobs.items()}
     assert {

@@ -10,6 +10,7 @@ import pytest
 
 from rftbill.events import parse_event
 from rftbill.ledger.decide import all_charges
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.price_book import read_price_book
 from support.spool import spooled
@@ -28,7 +29,7 @@ def job(clocks, fleet):
 def billed_seconds(spool):
     job = Job("ftjob-a")
     for event in spooled(spool):
-        job.add(parse_event(json.dumps(event).encode()))
+        fold_event(job, parse_event(json.dumps(event).encode()))
     lines = [line for charge in all_charges(job, BOOK) for line in charge.lines]
     return sum(line.quantity for line in lines if line.item == "training")
 

@@ -21,6 +21,7 @@ from rftbill.events import parse_event
 from rftbill.ledger.charges import Account, Charge
 from rftbill.ledger.commands import Amend
 from rftbill.ledger.decide import all_charges, next_charge
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.owed import Held
 from rftbill.ledger.price_book import PriceBook
@@ -99,7 +100,7 @@ def events_of(story: str, *, created: bool = True) -> list[dict]:
 
 
 def add(job: Job, event: dict) -> None:
-    job.add(parse_event(json.dumps(event).encode()))
+    fold_event(job, parse_event(json.dumps(event).encode()))
 
 
 def job_of(events: Iterable[dict]) -> Job:

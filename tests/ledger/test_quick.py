@@ -5,6 +5,7 @@ from random import Random
 
 from rftbill.events import Refused, parse_event
 from rftbill.ledger import quick
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 
 PLACE = {"job_id": "j", "at": 1_767_225_600.4995, "attempt": 1, "step": 3}
@@ -76,7 +77,7 @@ def meaning(read, record):
     except Refused as refusal:
         return str(refusal), refusal.job_id
     job = Job(event.job_id)
-    job.add(event)
+    fold_event(job, event)
     calls = [list(chunk.calls) for number in job.chunks for _, chunk in job.chunks_of(number)]
     return event.job_id, event.type, event.at, job.digest(), calls
 

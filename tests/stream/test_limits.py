@@ -8,6 +8,7 @@ import pytest
 
 from rftbill.events import parse_event
 from rftbill.fleet._pauses import PauseRequests
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.price_book import read_price_book
 from rftbill.local.simulation import Fleet
 from rftbill.stream.limits import new_alerts, running_jobs
@@ -30,7 +31,7 @@ class OneBook:
 def alerts(*events, limit=REACHED, sent=(), job_id="j", **created):
     job, books = LiveJob(job_id), OneBook()
     for at, event in enumerate([{"type": "job_created", "org_id": "org", "model": "m", **created}, *events]):
-        job.add(parse_event(json.dumps(event | {"job_id": job_id, "at": START + at}).encode()))
+        fold_event(job, parse_event(json.dumps(event | {"job_id": job_id, "at": START + at}).encode()))
     running = running_jobs(0, {job_id: job}, {"org"}, books)
     return [alert for one in running for alert in new_alerts(one, limit, sent, books)]
 

@@ -16,6 +16,7 @@ from rftbill.kafka.formats.charge_log import decode_proposal, encode_proposal
 from rftbill.ledger.charges import Account
 from rftbill.ledger.commands import Credit
 from rftbill.ledger.decide import answer, next_charge
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.price_book import PriceBook, read_price_book
 from rftbill.ledger.units import to_datetime
 from rftbill.local.simulation import Fleet
@@ -69,7 +70,7 @@ def record():
     job, log = LiveJob(job_id), []
     for event in events:
         if event["job_id"] == job_id:
-            job.add(parse_event(json.dumps(event).encode()))
+            fold_event(job, parse_event(json.dumps(event).encode()))
     while charge := next_charge(job, job.account, book, {book.version: book}):
         job.account.accept(charge)
         log.append(charge)

@@ -8,6 +8,7 @@ import pytest
 from rftbill.errors import RftbillError
 from rftbill.events import parse_event
 from rftbill.ledger.decide import all_charges
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.price_book import read_price_book
 from rftbill.stream.live_job import LiveJob
 from rftbill.stream.table import Changes, load_job, read_key
@@ -19,7 +20,7 @@ SMALL_BYTES = 100_000  # a tenth of the most that Kafka takes
 
 def fold(job, events):
     for event in events:
-        job.add(parse_event(json.dumps(event).encode()))
+        fold_event(job, parse_event(json.dumps(event).encode()))
     return job
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from rftbill.events import CORE_PHASES, FREE_PHASES, Refused, parse_event
 from rftbill.ledger.charges import Account
 from rftbill.ledger.decide import all_charges
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.lines import total
 from rftbill.ledger.owed import Held
@@ -45,7 +46,7 @@ def survive(data: bytes) -> tuple[int, int]:
     job, accepted, refused = Job("fuzzed"), 0, 0
     for record in data.split(b"\n"):
         try:
-            job.add(parse_event(record))
+            fold_event(job, parse_event(record))
             accepted += 1
         except Refused as refusal:
             field, _, cause = str(refusal).partition(": ")

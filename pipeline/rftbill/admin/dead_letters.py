@@ -14,6 +14,7 @@ from rftbill.admin.send import send
 from rftbill.errors import RftbillError
 from rftbill.events import MAX_RECORD_BYTES, Refused, parse_event
 from rftbill.kafka.formats.origin import Origin
+from rftbill.ledger.fold import fold_event
 from rftbill.settings import Settings, actor
 from rftbill.warehouse.archive import insert_resolutions
 from rftbill.warehouse.client import Warehouse
@@ -175,7 +176,7 @@ def _acceptable(
         job = archived_job(warehouse, job_id)
         for _, place, payload in entries:
             try:
-                job.add(parse_event(payload))
+                fold_event(job, parse_event(payload))
             except Refused as refusal:
                 refuse(f"{place}: would be refused again: {refusal}")
             else:

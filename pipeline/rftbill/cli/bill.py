@@ -35,6 +35,7 @@ def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
 
     from rftbill.events import Refused
     from rftbill.ledger.decide import all_charges
+    from rftbill.ledger.fold import fold_event
     from rftbill.ledger.job import Job
     from rftbill.ledger.owed import Held
     from rftbill.ledger.price_book import read_price_book
@@ -50,7 +51,7 @@ def bill(files: tuple[str, ...], prices: Path | None, as_json: bool) -> None:
             event = read_event(record)
             if event.job_id not in jobs:
                 jobs[event.job_id], first_lines[event.job_id] = Job(event.job_id), f"{name}:{number}"
-            jobs[event.job_id].add(event)
+            fold_event(jobs[event.job_id], event)
         except Refused as refusal:
             click.echo(printable(f"{name}:{number}: refused: {refusal}"), err=True)
             clean = False

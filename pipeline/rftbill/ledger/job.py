@@ -1,33 +1,26 @@
-"""A job's facts. Each event folds in by min, max or union, so order and repetition change nothing.
+"""A job's facts, and what the rules ask of them. `fold` puts events into them.
 
 `head` and `attempts` are what was reported. The rules read `org_id`, `end` and `facts_of`, which lay
 people's amendments over the reports.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, ItemsView, Iterable, Iterator
+from collections.abc import ItemsView, Iterator
 from copy import copy
 from functools import reduce
-from itertools import groupby
-from math import floor
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from rftbill import events
-from rftbill.events import CORE_PHASES, Event, Refused
-from rftbill.events._fields import milliseconds
-from rftbill.ledger import digest, quick
-from rftbill.ledger.calls import as_first_released, call_of
+from rftbill.ledger import digest
+from rftbill.ledger.calls import as_first_released
 from rftbill.ledger.chunk import CHUNK_STEPS, Chunk, Commit, Extent
 from rftbill.ledger.commands import Amend, Amendment, End
 from rftbill.ledger.facts import Attempt, Head, Step
-from rftbill.ledger.names import END_REASONS
 from rftbill.ledger.spans import Span, first_commit_at, highest_checkpoint, with_changed_chunk
-from rftbill.ledger.units import NEVER, to_seconds
+from rftbill.ledger.units import NEVER
 
-AnyEvent = Event | quick.Quick
 _UNHEARD_OF = Attempt()
 _UNAMENDED = Amendment()
 _NO_STEPS = Extent(None, NEVER, NEVER, 0, 0, 0, 0, 0, 0, 0, 0)
@@ -56,7 +49,6 @@ class Job:
     __slots__ = (
         "_amended",
         "_attempt",
-        "_chunk",
         "_memo",
         "_number",
         "_step",
@@ -65,12 +57,13 @@ class Job:
         "attempts",
         "chunks",
         "clock_runs_from_the_start",
+        "edited_chunk",
         "head",
         "job_id",
         "opened",
         "touched",
     )
-    _chunk: Chunk
+    edited_chunk: Chunk  # the one that has the step which `edit_step` last gave
     _step: Step
 
     def __init__(self, job_id: str) -> None:
@@ -86,25 +79,6 @@ class Job:
         self._attempt = self._number = -1  # of `_step`, which the next event most likely names too
         self._memo: Memo | None = None
         self._amended = 0, _UNAMENDED  # how many amendments there were, and all of them in one
-
-    def add(self, event: AnyEvent) -> None:
-        """Fold one event in. Raises `Refused`, with nothing changed, if it conflicts with an earlier one."""
-        FOLDS[type(event)](self, event)
-
-    def add_all(self, run: Iterable[AnyEvent]) -> list[tuple[AnyEvent, Refused]]:
-        """As `add` for each in turn, but quicker. Returns those that were refused."""
-        refused = []
-        for kind, alike in groupby(run, type):
-            if kind is quick.Heartbeat:
-                self._core_heartbeats(alike)
-                continue
-            fold = FOLDS[kind]
-            for event in alike:
-                try:
-                    fold(self, event)
-                except Refused as conflict:
-                    refused.append((event, conflict))
-        return refused
 
     def attempt(self, number: int) -> Attempt:
         """For changing it or its steps."""
@@ -149,7 +123,7 @@ class Job:
         return self._memo
 
     def amend(self, command: Amend) -> None:
-        self._edit_head(Head(amendments={command.request_id: command}))
+        self.edit_head(Head(amendments={command.request_id: command}))
 
     def amendments(self) -> list[Amend]:
         """Oldest first."""
@@ -283,130 +257,25 @@ class Job:
             facts += number, digest.attempt_in_version_1(self.attempts[number]), chunks
         return stored == digest.hashed(facts, 12).hex()
 
-    def _edit_step(self, attempt: int, number: int) -> Step:
+    def edit_step(self, attempt: int, number: int) -> Step:
         if number != self._number or attempt != self._attempt:
             index = number // CHUNK_STEPS
             if self._number < 0 or attempt != self._attempt or index != self._number // CHUNK_STEPS:
                 self.touched.chunks.add((attempt, index))
-                self._chunk = self.chunk(attempt, index).edit()
-            if (step := self._chunk.steps.get(number)) is None:
-                step = self._chunk.steps[number] = Step()
+                self.edited_chunk = self.chunk(attempt, index).edit()
+            if (step := self.edited_chunk.steps.get(number)) is None:
+                step = self.edited_chunk.steps[number] = Step()
             self._step = step
             self._attempt, self._number = attempt, number
         return self._step
 
-    def _edit_head(self, facts: Head) -> bool:
+    def edit_head(self, facts: Head) -> bool:
+        """False if they conflict with those that it has."""
         self._memo = None
         self.touched.attempts.add(0)
         return self.head.merge(facts)
 
-    def _edit_attempt(self, number: int, facts: Attempt) -> str:
+    def edit_attempt(self, number: int, facts: Attempt) -> str:
+        """Returns the field that conflicts, if any."""
         self.touched.attempts.add(number)
         return self.attempt(number).merge(facts)
-
-    def _conflict(self, field: str, earlier: str) -> Refused:
-        return Refused(field, f"conflicts with an earlier {earlier}", self.job_id)
-
-    def _core_heartbeat(self, event: events.CoreHeartbeat | quick.Heartbeat) -> None:
-        self._core_heartbeats([event])
-
-    def _core_heartbeats(self, heartbeats: Iterable[Any]) -> None:
-        # Most events are these or grader calls, so `min`, `max` and `milliseconds` are written out.
-        attempt = number = -1
-        for event in heartbeats:
-            if event.step != number or event.attempt != attempt:
-                attempt, number = event.attempt, event.step
-                step = self._edit_step(attempt, number)
-            at, elapsed_ms = floor(event.at * 1000.0 + 0.5), floor(event.seconds * 1000.0 + 0.5)
-            if elapsed_ms > step.heartbeat_ms:
-                step.heartbeat_ms = elapsed_ms
-            if at > step.heartbeat_at:
-                step.heartbeat_at = at
-            if at - elapsed_ms < step.first_at:
-                step.first_at = at - elapsed_ms
-
-    def _grader_usage(self, event: events.GraderUsage) -> None:
-        place = event.job_id, event.at, event.attempt, event.step, event.usage_id
-        self._grader_call(quick.GraderCall(*place, call_of(event)))
-
-    def _grader_call(self, event: quick.GraderCall) -> None:
-        same = event.step == self._number and event.attempt == self._attempt
-        step = self._step if same else self._edit_step(event.attempt, event.step)
-        chunk, at = self._chunk, floor(event.at * 1000.0 + 0.5)
-        if known := chunk.calls.add((event.step, event.usage_id), event.call):
-            earlier = "grader_usage of {} with {} input, {} cached and {} output tokens".format(*known)
-            earlier += ", {} cache writes and the service tier {!r}".format(*known[4:]) if known[4:] else ""
-            raise self._conflict("usage" if known[0] == event.call[0] else "model", earlier)
-        if at < step.graded_at:
-            step.graded_at = at
-        if at > chunk.reported_at:
-            chunk.reported_at = at
-
-    def _step_committed(self, event: events.StepCommitted | quick.Commit) -> None:
-        step, phases, at = self._edit_step(event.attempt, event.step), event.phases, milliseconds(event.at)
-        phases_ms = tuple([milliseconds(phases.get(phase) or 0) for phase in CORE_PHASES]) if phases else ()
-        meters = tuple(sorted((name, n) for name, n in event.meters.items() if n)) if event.meters else ()
-        if field := step.add_commit(milliseconds(event.seconds), at, phases_ms, meters):
-            what = f"{to_seconds(step.commit_ms)} seconds" if field == "seconds" else dict(step.meters)
-            raise self._conflict(field, f"step_committed of {what}")
-        if at > self._chunk.reported_at:
-            self._chunk.reported_at = at
-
-    def _checkpoint_saved(self, event: events.CheckpointSaved) -> None:
-        step = self._edit_step(event.attempt, event.step)
-        step.checkpoint_at = min(step.checkpoint_at, milliseconds(event.at))
-
-    def _free_heartbeat(self, event: events.FreeHeartbeat) -> None:
-        free_ms: dict[str, int] = {event.phase: milliseconds(event.seconds)}
-        self._edit_attempt(event.attempt, Attempt(free_heartbeat_at=milliseconds(event.at), free_ms=free_ms))
-
-    def _attempt_started(self, event: events.AttemptStarted) -> None:
-        restores = (event.restores.attempt, event.restores.step) if event.restores else None
-        facts = Attempt(milliseconds(event.at), restores, gpus=event.gpus or 0, hardware=event.hardware or "")
-        if field := self._edit_attempt(event.attempt, facts):
-            known = self.attempts[event.attempt]
-            restored = "attempt {}, step {}".format(*known.restores) if known.restores else "nothing"
-            what = f"restores {restored}" if field == "restores" else f"gives {getattr(known, field)}"
-            raise self._conflict(field, f"attempt_started that {what}")
-
-    def _worker_crashed(self, event: events.WorkerCrashed) -> None:
-        self._edit_attempt(event.attempt, Attempt(crashed_at=milliseconds(event.at)))
-
-    def _job_paused(self, event: events.JobPaused) -> None:
-        self._edit_attempt(event.attempt, Attempt(paused_at=milliseconds(event.at)))
-
-    def _job_created(self, event: events.JobCreated) -> None:
-        details = event.project_id or "", event.total_steps or 0, event.budget_usd
-        if not self._edit_head(Head(event.org_id, event.model, milliseconds(event.at), *details)):
-            field = "model" if event.org_id == self.head.org_id else "org_id"
-            raise self._conflict(field, f"job_created for {self.head.org_id} and {self.head.model}")
-
-    def _budget_raised(self, event: events.BudgetRaised) -> None:
-        self._edit_head(Head(raised_budget=event.budget_usd))
-
-    def _job_resumed(self, event: events.JobResumed) -> None:
-        self._edit_head(Head(resumed_at=milliseconds(event.at)))
-
-    def _job_ended(self, event: events.JobEnded) -> None:
-        rank = END_REASONS.index(event.type.removeprefix("job_"))
-        attempt = NEVER if event.attempt is None else event.attempt
-        self._edit_head(Head(end=End(milliseconds(event.at), rank, attempt)))
-
-
-FOLDS: dict[type, Callable[[Job, Any], None]] = {
-    quick.Heartbeat: Job._core_heartbeat,
-    quick.GraderCall: Job._grader_call,
-    quick.Commit: Job._step_committed,
-    events.CoreHeartbeat: Job._core_heartbeat,
-    events.GraderUsage: Job._grader_usage,
-    events.StepCommitted: Job._step_committed,
-    events.CheckpointSaved: Job._checkpoint_saved,
-    events.FreeHeartbeat: Job._free_heartbeat,
-    events.AttemptStarted: Job._attempt_started,
-    events.WorkerCrashed: Job._worker_crashed,
-    events.JobPaused: Job._job_paused,
-    events.JobCreated: Job._job_created,
-    events.BudgetRaised: Job._budget_raised,
-    events.JobResumed: Job._job_resumed,
-    events.JobEnded: Job._job_ended,
-}

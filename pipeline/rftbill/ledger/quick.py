@@ -95,7 +95,7 @@ _ids: dict[str, str] = {}
 
 
 def read_event(record: bytes) -> Event | Quick:
-    """For `Job.add`. Raises `Refused`, exactly as `parse_event` does."""
+    """For `fold_event`. Raises `Refused`, exactly as `parse_event` does."""
     try:
         event = _decode(record)
     except (ValueError, RecursionError):

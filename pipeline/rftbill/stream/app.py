@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable
 from functools import partial
 
 from rftbill.kafka.formats.charge_log import decode_command, read_proposal
+from rftbill.ledger.fold import fold_all
 from rftbill.ledger.quick import read_event
 from rftbill.stream import settle
 from rftbill.stream.intake import batches
@@ -41,7 +42,7 @@ def build_app(worker: Worker) -> App:
         async for batch in batches(worker, fetches):
             for job_id, events in await batch.at_home(batch.read(read_event)):
                 job = table[job_id]
-                for event, conflict in job.add_all(events):
+                for event, conflict in fold_all(job, events):
                     batch.refuse(event, conflict)
                 table[job_id] = job
             batch.archive_events()

@@ -28,7 +28,6 @@ class JobStore(base.Store[str, LiveJob]):
     def __post_init__(self) -> None:
         self._partitions: dict[int, Jobs] = {}
         self._partition_count = 1  # of the cluster
-        self._last_used = Jobs()
 
     @property
     def data(self) -> ChainMap[str, LiveJob]:  # type: ignore[override]
@@ -42,16 +41,13 @@ class JobStore(base.Store[str, LiveJob]):
 
     def drop_partition(self, number: int) -> None:
         del self._partitions[number]
-        self._last_used = Jobs()
 
     def _home(self, job_id: str) -> Jobs:
-        # A fetch is of one partition, so this seldom has to look for it.
-        if job_id not in self._last_used:
-            self._last_used = self._partitions[home_partition(job_id, self._partition_count)]
-            if self._last_used.is_retired(job_id):
-                # Taken for a new job, it would lose its account and be charged again.
-                raise LookupError(f"{job_id} is retired, and must be revived first")
-        return self._last_used
+        jobs = self._partitions[home_partition(job_id, self._partition_count)]
+        if jobs.is_retired(job_id):
+            # Taken for a new job, it would lose its account and be charged again.
+            raise LookupError(f"{job_id} is retired, and must be revived first")
+        return jobs
 
     def __getitem__(self, job_id: str) -> LiveJob:
         """A job that no record has named yet is empty. Raises `KeyError` for another worker's job."""

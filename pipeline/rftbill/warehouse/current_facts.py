@@ -20,6 +20,7 @@ from rftbill.events import Refused
 from rftbill.kafka.formats.charge_log import decode_command
 from rftbill.ledger.call_set import PagesNeeded
 from rftbill.ledger.commands import COMMAND_TYPES, Amend
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.quick import read_event
 from rftbill.warehouse import history, retired
@@ -96,7 +97,7 @@ def _brought_up_to_date(warehouse: Warehouse, job_id: str, folds: dict[str, _Fol
         with suppress(Refused):
             later = warehouse.stream(_LATER_EVENTS, binary=["payload"], id=job_id, since=last.until)
             for payload in _compacting(last.job, (row[0] for row in later)):
-                last.job.add(read_event(payload))
+                fold_event(last.job, read_event(payload))
             job = last.job
     if job is None:
         del last

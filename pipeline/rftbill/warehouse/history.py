@@ -12,6 +12,7 @@ from rftbill.events import Refused
 from rftbill.kafka.formats.charge_log import decode_command, decode_proposal
 from rftbill.ledger.charges import Account, Charge
 from rftbill.ledger.commands import COMMAND_TYPES, Amend, Command
+from rftbill.ledger.fold import fold_event
 from rftbill.ledger.job import Job
 from rftbill.ledger.price_book import PriceBook
 from rftbill.ledger.quick import read_event
@@ -77,7 +78,7 @@ def fold_into(job: Job, payloads: Iterable[bytes], amendments: Iterable[Amend] =
     for payload in payloads:
         # Two conflicting events can both show as accepted until the partition's next owner has read them.
         with suppress(Refused):
-            job.add(read_event(payload))
+            fold_event(job, read_event(payload))
     for amendment in amendments:
         job.amend(amendment)
     return job
