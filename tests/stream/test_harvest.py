@@ -1,8 +1,12 @@
 """What a flush takes from a partition, with no server."""
 
+import asyncio
+from unittest.mock import patch
+
 from rftbill.kafka.formats.charge_log import encode_command
 from rftbill.ledger.commands import Amend, Amendment
 from rftbill.ledger.units import to_datetime
+from rftbill.stream.flush import make_rows_for_ever
 from rftbill.stream.table import read_key
 from support.bare_worker import TOPICS, BareWorker, Servers
 from support.repairing import START, one_hour_job, step
@@ -51,6 +55,42 @@ async def test_input_is_reported_as_settled_only_when_the_rows_that_had_to_wait_
     assert [[row["job_id"] for row in taken.job_rows] for taken in flushes] == [["a"], ["b"], ["c"]]
     settled = [(taken.progress_row or {}).get("settled", {}).get(TOPICS.jobs) for taken in flushes]
     assert settled == [None, None, 3]
+
+
+async def make_rows(worker):
+    """Runs the worker's task for rows until it waits for more to do."""
+    idle = asyncio.Event()
+
+    async def progressed():
+        idle.set()
+        await asyncio.Future()
+
+    with patch.object(worker, "progressed", progressed):
+        making = asyncio.create_task(make_rows_for_ever(worker))
+        await asyncio.wait([making, asyncio.create_task(idle.wait())], return_when=asyncio.FIRST_COMPLETED)
+    assert making.cancel(), making.exception()
+
+
+async def test_rows_made_between_flushes_go_with_the_next_and_hide_no_later_event():
+    worker = await owner([step(job_id, 1) for job_id in "abcd"])
+    await worker.step(0, spare_seconds=-1)
+    await make_rows(worker)
+    worker.servers.send([step("a", 2), step("d", 2)])
+    second, third = [await worker.step(0, spare_seconds=-1) for _ in range(2)]
+    assert {row["job_id"]: row["step"] for row in second.job_rows} == {"a": 2, "b": 1, "c": 1, "d": 1}
+    assert {row["version"] for row in second.job_rows} == {second.version}
+    assert [(row["job_id"], row["step"]) for row in third.job_rows] == [("d", 2)]
+
+
+async def test_a_job_stays_in_memory_until_a_flush_has_taken_its_row():
+    worker = await owner([step("a", 1)], retire_seconds=0)
+    await worker.step(0)
+    retiring = worker.harvest(0)
+    worker.partitions[0].reprice()
+    await make_rows(worker)
+    await worker.write(retiring)
+    assert list(retiring.retiring) == list(worker.table) == ["a"]
+    assert [row["job_id"] for row in (await worker.step(0)).job_rows] == ["a"]
 
 
 async def test_a_job_retires_only_once_it_is_decided_and_a_late_event_brings_it_back():

@@ -17,7 +17,10 @@ from msgspec import json
 from rftbill.kafka.batches import Record
 from rftbill.ledger.charges import Charge
 from rftbill.stream import metrics
+from rftbill.stream.books import Books
 from rftbill.stream.harvest import Harvest, harvest
+from rftbill.stream.live_job import LiveJob
+from rftbill.stream.partition import Partition
 from rftbill.stream.worker import Worker
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.flushes import insert_flush
@@ -26,6 +29,8 @@ from rftbill.warehouse.progress import lacking_partitions, stale_database
 _EVERY_SECONDS = 0.5
 _BACKLOG_EVERY_SECONDS = 3  # a flush's cost goes by jobs, not events, so fewer flushes drain a backlog sooner
 _HURRY_SECONDS = 5  # time for the charges that follow a backlog. If they stall, their jobs' rows then show it
+_ROWS_SECONDS = 0.005  # at a stretch
+_PAUSE_SECONDS = 0.0005  # with none, the threads that talk to the servers would seldom get the GIL
 _WORKER = f"{socket.gethostname()}:{os.getpid()}"
 
 
@@ -39,8 +44,7 @@ async def flush_for_ever(worker: Worker) -> None:
                 await worker.flush_now.wait()
         if not worker.flush_now.is_set() and time.monotonic() < flushed_at + every:
             continue
-        # The share of the time that jobs' rows may take. It is less while a backlog or a charge is waiting.
-        share = 0.03 if worker.behind else 0.15 if worker.flush_now.is_set() else 0.6
+        share = 0.03 if worker.behind else 0.1  # of the time, for the work that could wait
         if worker.behind:
             hurried_until = time.monotonic() + _HURRY_SECONDS
         hurried = (worker.flush_now.is_set() or time.monotonic() < hurried_until) and not worker.stopping
@@ -51,6 +55,27 @@ async def flush_for_ever(worker: Worker) -> None:
             await flush(worker, spare_seconds, hurried)
         if stopping:
             return
+
+
+async def make_rows_for_ever(worker: Worker) -> None:
+    """Uses the time between flushes, and stops often so that charges and fetches hardly wait for it."""
+    while True:
+        made = False
+        for partition in worker.ready_partitions():
+            if partition.ready and not worker.behind and _make_some_rows(partition, worker.books):
+                made = True
+                await asyncio.sleep(_PAUSE_SECONDS)
+        if not made:
+            await worker.progressed()
+
+
+def _make_some_rows(partition: Partition, books: Books) -> bool:
+    charging = partition.rounds.ripe_jobs(time.monotonic())
+
+    def about_to_change(job: LiveJob) -> bool:
+        return job.job_id in charging or (job.end is not None and job.changed)
+
+    return partition.rows.refresh(books, _ROWS_SECONDS, about_to_change)
 
 
 async def flush(worker: Worker, spare_seconds: float, hurried: bool) -> None:

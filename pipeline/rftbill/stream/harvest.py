@@ -5,9 +5,6 @@ import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from rftbill.ledger.decide import uncharged
-from rftbill.ledger.units import to_datetime
-from rftbill.ledger.usage import job_usage
 from rftbill.settings import Settings
 from rftbill.stream import table
 from rftbill.stream.books import Books
@@ -17,8 +14,7 @@ from rftbill.stream.live_job import LiveJob
 from rftbill.stream.partition import Partition
 from rftbill.stream.rounds import Round
 from rftbill.stream.unflushed import Records
-from rftbill.warehouse.retired import fingerprint
-from rftbill.warehouse.rows import Row, job_row
+from rftbill.warehouse.rows import Row
 
 _UNFINISHED_RETIRES_LATER = 60  # a job with no end must be silent this many times as long
 _MAX_UNKNOWN_JOBS = 10_000  # with no `job_created`, in all workers' memory. Any more retire at once
@@ -47,7 +43,7 @@ class Harvest:
 def harvest(
     partition: Partition, settings: Settings, books: Books, spare_seconds: float, hurried: bool = False
 ) -> Harvest:
-    """`spare_seconds` bounds the work that can wait for a later flush: job rows and retirements.
+    """`spare_seconds` bounds each kind of work that can wait: making jobs' rows, and retiring jobs.
 
     A `hurried` flush leaves out the rows of jobs that are about to be charged, which will change again.
     """
@@ -56,39 +52,32 @@ def harvest(
     taken = Harvest(partition, flush, partition.cursor.positions(), partition.unflushed.take(), changes)
 
     written = partition.jobs.write_changed(changes, now)
-    partition.stale_rows.add((job.job_id for job, _ in written), flush)
+    partition.rows.mark_stale((job.job_id for job, _ in written), flush)
     if surplus := partition.jobs.surplus(_MAX_UNKNOWN_JOBS // partition.lease.cluster.partitions):
         spare_seconds, hurried = math.inf, False  # they must leave memory now, and each needs its row first
-    charging = {job_id for one in partition.rounds.ripe(now) for job_id in one.due} if hurried else set()
-    _refresh_rows(taken, books, charging, time.monotonic() + spare_seconds)
+    charging = partition.rounds.ripe_jobs(now) if hurried else set()
+    partition.rows.refresh(books, spare_seconds, lambda job: job.job_id in charging)
+    _take_rows(taken)
     may_owe = [*recheck, *(job for job, bears_on_charges in written if bears_on_charges)]
     _start_round(taken, may_owe, books, now, settings.settle_seconds)
-    _retire_idle(taken, surplus, now, settings.retire_seconds, time.monotonic() + spare_seconds / 2)
+    _retire_idle(taken, surplus, now, settings.retire_seconds, time.monotonic() + spare_seconds)
     # Every flush of records has a progress row, by which a database that lacks them is recognised.
     has_records = taken.records.archive or taken.records.decisions
-    if partition.rounds.settle(partition.stale_rows.written_through(flush), now) or has_records:
+    if partition.rounds.settle(partition.rows.written_through(flush), now) or has_records:
         taken.progress_row = _progress_row(taken)
     return taken
 
 
-def _refresh_rows(taken: Harvest, books: Books, left_out: set[str], deadline: float) -> None:
-    for job_id in taken.partition.stale_rows.take(left_out):
-        job = taken.partition.jobs[job_id]
-        usage = job_usage(job, job.account, books.newest, books.by_version, held=bool(job.hold))
-        row = job_row(job, job.account, usage)
-        row["due"] = not job.hold and bool(uncharged(job, job.account))
-        row["hold"], row["held_since"] = job.hold, to_datetime(job.held_since) if job.hold else None
-        stopped = usage.status not in ("queued", "running") and not job.missing
-        row["fingerprint"], row["version"] = fingerprint(job) if stopped else "", taken.version
-        (taken.rows_without_facts if job.missing else taken.job_rows).append(row)
+def _take_rows(taken: Harvest) -> None:
+    version = taken.version
+    for job, usage, row, lacks_facts in taken.partition.rows.take_fresh():
+        row["version"] = version
+        (taken.rows_without_facts if lacks_facts else taken.job_rows).append(row)
         if alerts := new_alerts(job, usage):
             taken.alerts += alerts
             job.alerts += [alert.alert_id for alert in alerts]
             job.touch_head()
             taken.changes.write(job, job.take_touched())
-        job.close_chunks()
-        if time.monotonic() > deadline:
-            return
 
 
 def _start_round(taken: Harvest, jobs: list[LiveJob], books: Books, now: float, delay_seconds: float) -> None:
@@ -112,7 +101,7 @@ def _retire_idle(
         may_go_on = not job.end and now - job.touched_at <= retire_seconds * _UNFINISHED_RETIRES_LATER
         if may_go_on and job.job_id not in surplus:
             continue
-        busy = job.job_id in partition.stale_rows or job.job_id in waiting
+        busy = partition.rows.awaited(job.job_id) or job.job_id in waiting
         if busy or job.hold or job.commands or job.missing:
             continue
         parts, taken.retiring[job.job_id] = taken.changes.retire(job)

@@ -17,7 +17,7 @@ from rftbill.kafka.gauge import gauge
 from rftbill.kafka.layout import require_layout
 from rftbill.settings import Settings
 from rftbill.stream.app import build_app
-from rftbill.stream.flush import flush_for_ever
+from rftbill.stream.flush import flush_for_ever, make_rows_for_ever
 from rftbill.stream.health import Health
 from rftbill.stream.limits import watch_limits_for_ever
 from rftbill.stream.ownership import take_over_for_ever
@@ -76,6 +76,7 @@ async def _serve(worker: Worker, health: Health) -> None:
     others = [
         worker.member.read_for_ever(),
         take_over_for_ever(worker),
+        make_rows_for_ever(worker),
         read_books_for_ever(worker),
         watch_for_ever(worker, health),
         watch_limits_for_ever(worker),

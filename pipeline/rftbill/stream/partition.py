@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Final
 
 from rftbill.stream.cursor import Cursor, Positions
+from rftbill.stream.job_rows import JobRows
 from rftbill.stream.jobs import Jobs
 from rftbill.stream.lease import Lease
 from rftbill.stream.live_job import LiveJob
 from rftbill.stream.rounds import Rounds
-from rftbill.stream.stale_rows import StaleRows
 from rftbill.stream.table import Row, Rows
 from rftbill.stream.unflushed import Unflushed
 from rftbill.warehouse.retired import Archived
@@ -25,7 +25,7 @@ class Partition:
         self.cursor: Final = Cursor()
         self.unflushed: Final = Unflushed()
         self.rounds: Final = Rounds()
-        self.stale_rows: Final = StaleRows()
+        self.rows: Final = JobRows(jobs)
         self.intake: Final = asyncio.Lock()  # the agents take turns, so that no two revive one job
         self._loaded = False
         self._flushes = 0
@@ -51,7 +51,7 @@ class Partition:
         self.cursor.start(positions)
         # The last owner's rounds and proposals died with it, so every live job is looked at afresh.
         self._recheck = set(self.jobs)
-        self.stale_rows.add(self.jobs, self.next_flush)
+        self.rows.mark_stale(self.jobs, self.next_flush)
         self._loaded = True
 
     def begin_flush(self) -> tuple[int, list[LiveJob]]:
@@ -62,7 +62,7 @@ class Partition:
 
     def reprice(self) -> None:
         """A new price book changes every job's row, and may lift a hold."""
-        self.stale_rows.add(self.jobs, self.next_flush)
+        self.rows.mark_stale(self.jobs, self.next_flush)
         self._recheck.update(job.job_id for job in self.jobs.values() if job.hold)
 
     def look_at_holds_again(self, now_ms: int) -> None:
@@ -72,5 +72,5 @@ class Partition:
     def release(self, retired: Mapping[str, Row]) -> None:
         """Once the flush that retired them is done, jobs leave memory, unless they are needed again."""
         for job_id, row in retired.items():
-            if job_id not in self.stale_rows:
+            if not self.rows.awaited(job_id):
                 self.jobs.retire(job_id, row)

@@ -66,6 +66,9 @@ class Rounds:
         """Rounds are decided in order, so one that is not ripe holds back those after it."""
         return list(takewhile(lambda waiting: waiting.ripe_at <= now, self._waiting))
 
+    def ripe_jobs(self, now: float) -> set[str]:
+        return {job_id for ripe in self.ripe(now) for job_id in ripe.due}
+
     def decide(self, last: Round, next_flush: int) -> None:
         """The rounds up to `last` are decided, and `next_flush` will take their charges and holds."""
         while self._waiting and self._waiting[0].flush <= last.flush:
