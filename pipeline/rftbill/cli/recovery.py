@@ -81,7 +81,7 @@ def clickhouse(settings: Settings) -> None:
 
 
 @restore.command()
-@click.option("--yes", is_flag=True, help="Do not ask whether the old cluster is gone.")
+@click.option("--yes", is_flag=True, help="Do not ask whether the old topics are gone.")
 @click.option(
     "--partitions", "count", type=click.IntRange(1), metavar="N", help="Grow to this many partitions."
 )
@@ -101,7 +101,7 @@ def kafka(settings: Settings, yes: bool, count: int | None) -> None:
 
     if not yes:
         click.confirm(
-            f"Is the cluster that fed {settings.database} gone, with its workers stopped?", abort=True
+            f"Are the topics that fed {settings.database} gone, and the workers stopped?", abort=True
         )
     asyncio.run(restore_kafka(settings, click.echo, count))
 
@@ -118,7 +118,7 @@ def unread(settings: Settings) -> None:
     Example:
       rftbill unread > unread.jsonl
       kafka-topics.sh --bootstrap-server kafka-1:9092 --delete --topic 'rft\\..*'
-      rftbill restore kafka --partitions 32 --replication-factor 3
+      rftbill restore kafka --partitions 64 --replication-factor 3
       rftbill send unread.jsonl
     """
     import asyncio
