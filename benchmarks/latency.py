@@ -18,6 +18,7 @@ from rftbill.warehouse.client import Warehouse
 from support.deployment import Deployment
 
 RATE, SECONDS, SLICES, SETTLE_SECONDS = 5000, 60, 20, 5
+POLL_SECONDS = 0.25  # counts towards the result; any more often, and polling would starve the worker
 _BILLING = ("job_paused", "job_succeeded", "job_cancelled", "job_failed")
 
 
@@ -60,7 +61,7 @@ class _Run:
             for row in await asyncio.to_thread(self.warehouse.query, recent):
                 if sent_at := self.uncharged.pop((row["job_id"], to_ms(row["at"])), None):
                     self.charge_seconds.append(time.monotonic() - sent_at)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def watch_usage(self) -> None:
         recent = "SELECT job_id, last_seen_at FROM jobs WHERE updated_at > now() - 5"
@@ -70,7 +71,7 @@ class _Run:
                 waiting, seen_at = self.unseen[row["job_id"]], to_ms(row["last_seen_at"])
                 while waiting and waiting[0][0] <= seen_at:
                     self.usage_seconds.append(now - waiting.popleft()[1])
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def run(self) -> None:
         await asyncio.gather(self.send(), self.watch_charges(), self.watch_usage())

@@ -30,7 +30,7 @@ _EVERY_SECONDS = 0.5
 _BACKLOG_EVERY_SECONDS = 3  # a flush's cost goes by jobs, not events, so fewer flushes drain a backlog sooner
 _HURRY_SECONDS = 5  # time for the charges that follow a backlog. If they stall, their jobs' rows then show it
 _ROWS_SECONDS = 0.005  # at a stretch
-_PAUSE_SECONDS = 0.0005  # with none, the threads that talk to the servers would seldom get the GIL
+_LULL_SECONDS = 0.001
 _WORKER = f"{socket.gethostname()}:{os.getpid()}"
 
 
@@ -58,15 +58,24 @@ async def flush_for_ever(worker: Worker) -> None:
 
 
 async def make_rows_for_ever(worker: Worker) -> None:
-    """Uses the time between flushes, and stops often so that charges and fetches hardly wait for it."""
+    """Uses only time that the worker would spend waiting, so that charges and fetches come first."""
     while True:
         made = False
         for partition in worker.ready_partitions():
             if partition.ready and not worker.behind and _make_some_rows(partition, worker.books):
                 made = True
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await _lull()
         if not made:
             await worker.progressed()
+
+
+async def _lull() -> None:
+    """Returns once the process, with all its threads, has been mostly idle for a moment."""
+    while True:
+        used_seconds, began_at = time.process_time(), time.monotonic()
+        await asyncio.sleep(_LULL_SECONDS)
+        if time.process_time() - used_seconds < (time.monotonic() - began_at) / 2:
+            return
 
 
 def _make_some_rows(partition: Partition, books: Books) -> bool:
