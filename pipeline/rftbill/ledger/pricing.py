@@ -55,6 +55,8 @@ class Pricing:
         self.identity = newest.version, *earlier
 
     def books_for(self, attempt: int) -> Books:
+        if not self._earlier:
+            return Books((self.newest,), (self.newest,))
         covering = [(entry, book) for entry, book in self._earlier if entry.attempt >= attempt]
         tokens_waited = self.terms.tokens_at == "job_end"
         return Books(

@@ -7,6 +7,7 @@ DAY_MS = 86_400_000
 NEVER = 2**62  # later than any time and above any step, so that facts merge by `min`
 _UNIX_ZERO = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_HUNDREDTH, _THOUSANDTH = Decimal("0.01"), Decimal("0.001")
 ZERO = Decimal("0.00")
 
 
@@ -18,12 +19,12 @@ def cost(quantity: int, unit_price: Decimal, per: int, decimals: int = 2) -> Dec
     """What `quantity` costs at `unit_price` for every `per` units, to 2 or 0 decimals, written with 2."""
     numerator, denominator = unit_price.as_integer_ratio()
     minor_units = half_up(quantity * numerator * 10**decimals, per * denominator)
-    return Decimal(minor_units * 10 ** (2 - decimals)).scaleb(-2)
+    return _HUNDREDTH * (minor_units * 10 ** (2 - decimals))
 
 
 def plain_price(price: Decimal) -> Decimal:
     """One spelling for each price, with at least two decimals, so that 100 and 100.0 are the same line."""
-    cents = price.quantize(Decimal("0.01"))
+    cents = price.quantize(_HUNDREDTH)
     return abs(cents if cents == price else price.normalize())
 
 
@@ -36,7 +37,7 @@ def to_ms(moment: datetime) -> int:
 
 
 def to_seconds(elapsed_ms: int) -> Decimal:
-    return Decimal(elapsed_ms).scaleb(-3)
+    return _THOUSANDTH * elapsed_ms
 
 
 def hours(seconds: int | Decimal) -> Decimal:

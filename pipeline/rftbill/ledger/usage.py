@@ -4,7 +4,7 @@ This is the one definition of what a job has used and been charged. The worker s
 and the views, the API, `explain` and Grafana read that row.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import accumulate, groupby
@@ -100,8 +100,8 @@ class JobUsage(Struct, kw_only=True):
         found: dict[tuple[Fate, str], Tokens] = {}
         for line in self.work:
             if count := item_named(line.item).token_count:
-                empty = Tokens(line.fate, line.model, [0] * len(_TOKEN_COUNTS), ZERO)
-                sums = found.setdefault((line.fate, line.model), empty)
+                if not (sums := found.get(key := (line.fate, line.model))):
+                    sums = found[key] = Tokens(*key, [0] * len(_TOKEN_COUNTS), ZERO)
                 sums.counts[_TOKEN_COUNTS.index(count)] += line.quantity
                 sums.amount += line.amount
         return [found[key] for key in sorted(found)]
@@ -199,24 +199,26 @@ def _work(by_fate: dict[Fate, _Entries], charges: list[Line] | None, pricing: Pr
 
     work = []
     for fate, worth in amounts.items():
-        quantities = Counter({what: 0 for what, amount in worth.items() if amount})
+        quantities = {what: 0 for what, amount in worth.items() if amount}
         for key, quantity in by_fate[fate]:
-            quantities[key.item, key.model, key.variant] += quantity
+            what = key.item, key.model, key.variant
+            quantities[what] = quantities.get(what, 0) + quantity
         work += [Work(fate, *what, quantities[what], worth.get(what, ZERO)) for what in sorted(quantities)]
     return work
 
 
 def _amounts(lines: Iterable[Line]) -> dict[_What, Decimal]:
-    sums: dict[_What, Decimal] = defaultdict(lambda: ZERO)
+    sums: dict[_What, Decimal] = {}
     for line in lines:
-        sums[line.item, line.model, line.variant] += line.amount
+        what = line.item, line.model, line.variant
+        sums[what] = sums.get(what, ZERO) + line.amount
     return sums
 
 
 def _used_by_day(kept: _Entries, used: Decimal, pricing: Pricing) -> dict[str, Decimal]:
     """Each day adds what it does to the rounded total so far, so that the days add up to `used`."""
     days = [(day, list(entries)) for day, entries in groupby(sorted(kept, key=_day_of), key=_day_of)]
-    so_far: Counter[Key] = Counter()
+    so_far: dict[Key, int] = defaultdict(int)
     added, before = {}, ZERO
     for day, entries in days[:-1]:
         for key, quantity in entries:
@@ -273,15 +275,15 @@ def loss_cause(job: Job, number: int, terms: Terms) -> str:
 
 def _losses(job: Job, tallies: dict[int, Tally], pricing: Pricing) -> list[Loss]:
     groups: dict[tuple[str, str], _Entries] = {}
-    lost_ms: Counter[tuple[str, str]] = Counter()
+    lost_ms: dict[tuple[str, str], int] = defaultdict(int)
     for number, part in tallies.items():
         if lost := select([part], ["lost"]):
             cause = loss_cause(job, number, pricing.terms)
             for key, quantity in lost:
                 groups.setdefault((cause, key.month), []).append((key, quantity))
-            lost_ms.update(
-                {(cause, month): ms for (fate, month), ms in part.elapsed_ms.items() if fate == "lost"}
-            )
+            for (fate, month), spent_ms in part.elapsed_ms.items():
+                if fate == "lost":
+                    lost_ms[cause, month] += spent_ms
     return [Loss(*when, lost_ms[when], total(price(lost, pricing))) for when, lost in sorted(groups.items())]
 
 

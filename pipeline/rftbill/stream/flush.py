@@ -44,7 +44,7 @@ async def flush_for_ever(worker: Worker) -> None:
                 await worker.flush_now.wait()
         if not worker.flush_now.is_set() and time.monotonic() < flushed_at + every:
             continue
-        share = 0.03 if worker.behind else 0.1  # of the time, for the work that could wait
+        share = 0.03 if worker.behind else 0.15  # of the time, for the work that could wait
         if worker.behind:
             hurried_until = time.monotonic() + _HURRY_SECONDS
         hurried = (worker.flush_now.is_set() or time.monotonic() < hurried_until) and not worker.stopping
