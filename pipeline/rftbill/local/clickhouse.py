@@ -16,7 +16,14 @@ from rftbill.warehouse.users import users_xml
 
 # The server opens its ports as `default`, which therefore cannot have a password.
 _DEFAULT_USER = {
-    "profiles": {"default": {}},
+    # Every user's settings start from these. On little data, compiling a query costs more than it saves.
+    "profiles": {
+        "default": {
+            "compile_expressions": 0,
+            "compile_aggregate_expressions": 0,
+            "compile_sort_description": 0,
+        }
+    },
     "users": {
         "default": {
             "password": "",

@@ -9,6 +9,7 @@ and an agent gets a whole fetch at a time.
 import asyncio
 import logging
 import math
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -33,7 +34,9 @@ from rftbill.stream.prefetch import Prefetched
 from rftbill.stream.store import JobTable
 
 T = TypeVar("T")
-_FETCH_WAIT_MS = 100
+# How long a broker may hold a fetch that finds nothing. In a backlog, the other partitions wait behind it.
+_BUSY_WAIT_MS, _IDLE_WAIT_MS = 100, 500
+_IDLE_AFTER_SECONDS = 0.3
 _CALL_SECONDS = 20
 _log = logging.getLogger("faust")
 
@@ -84,7 +87,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             max_poll_interval_ms=2**31 - 1,  # reading stops while ClickHouse is down; stay in the group
             max_partition_fetch_bytes=256 << 10,
             fetch_max_bytes=2 << 20,
-            fetch_max_wait_ms=_FETCH_WAIT_MS,
+            fetch_max_wait_ms=_BUSY_WAIT_MS,
         )
         return with_failover(consumer)
 
@@ -95,6 +98,8 @@ class GroupMember(driver.Consumer):
     reader: Reader
     assigned: Assigned
     logger = _log
+    _wanted: Offsets | None = None
+    _moved_at = 0.0  # when `_wanted` last changed
 
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
@@ -164,8 +169,12 @@ class GroupMember(driver.Consumer):
             if not state.has_valid_position or state.position != wanted[place]:
                 kafka.seek(place, wanted[place])
         kafka._fetcher._records.make_room(max_records)
+        if wanted != self._wanted:
+            self._wanted, self._moved_at = wanted, time.monotonic()
+        wait_ms = _IDLE_WAIT_MS if time.monotonic() - self._moved_at > _IDLE_AFTER_SECONDS else _BUSY_WAIT_MS
+        kafka._fetcher._fetch_max_wait_ms = wait_ms
         try:
-            found = await kafka.getmany(*states, timeout_ms=_FETCH_WAIT_MS)
+            found = await kafka.getmany(*states, timeout_ms=wait_ms)
         except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
             # Records are lost only if the error names our positions, and not ones from before the seek.
             if (
