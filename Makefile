@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # The harness and the benchmarks start servers as the tests do.
 WITH_SUPPORT := PYTHONPATH=tests $(BIN)/python
+# The tests start hundreds of processes, and each would compile rftbill again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-client test-trainers test-slow test-oldest-clickhouse \
 	lint chaos chaos-soak chaos-sabotage fuzz bench bench-limits bench-invoice bench-client \

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from rftbill.local.servers import LocalServers
 from support import commands
@@ -23,6 +24,17 @@ def pytest_configure(config: pytest.Config) -> None:
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="rftbill-servers-")))
         os.environ["RFTBILL_TEST_SERVERS"] = str(stack.enter_context(published_servers(folder)))
+
+
+class _ByFixture(LoadFileScheduling):
+    """A file's tests stay together, and so do all the API's, which share one costly deployment."""
+
+    def _split_scope(self, nodeid: str) -> str:
+        return "tests/api" if nodeid.startswith("tests/api/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileScheduling:
+    return _ByFixture(config, log)
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,15 @@ from playwright.sync_api import Error, Page
 
 PATIENCE_MS = 60_000
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+_UNUSED_FEATURES = (
+    # Chromium would draw its own toolbars for each test, at twice the cost of the page.
+    "InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup,WebUIReloadButton",
+    "SpareRendererForSitePerProcess",
+    # This list replaces Playwright's, which keeps the browser off the network and its navigations plain.
+    "AimEnabled,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,Translate",
+    "AvoidUnnecessaryBeforeUnloadCheckSync,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,PaintHolding",
+)
+LEAN = ["--disable-gpu", f"--disable-features={','.join(_UNUSED_FEATURES)}"]
 
 
 def sign_in(page: Page, key: str, path: str = "") -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from api.browser import CHROMIUM, PATIENCE_MS, come_back_to, https_proxy, sign_in
+from api.browser import CHROMIUM, LEAN, PATIENCE_MS, come_back_to, https_proxy, sign_in
 from api.served import Served
 from api.stories import ODD_IDS, Story
 from rftbill.api import keys
@@ -22,7 +22,7 @@ def browser() -> Iterator[Browser]:
     expect.set_options(timeout=PATIENCE_MS)
     # Playwright turns off the cache from which a real browser serves Back.
     options = {"executable_path": CHROMIUM, "ignore_default_args": ["--disable-back-forward-cache"]}
-    with sync_playwright() as playwright, playwright.chromium.launch(**options) as launched:
+    with sync_playwright() as playwright, playwright.chromium.launch(args=LEAN, **options) as launched:
         yield launched
 
 

@@ -6,12 +6,14 @@ import secrets
 import subprocess
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import OperationalError
 
 from rftbill.kafka import clients
@@ -86,22 +88,16 @@ class Deployment:
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """Run `sql` as the setup user, in this deployment's database."""
-        with self._clickhouse(self.settings.database) as client:
-            return list(client.query(sql, parameters=parameters and dict(parameters)).named_results())
+        client = self._clickhouse(self.settings.database)
+        return list(client.query(sql, parameters=parameters and dict(parameters)).named_results())
 
     def command(self, sql: str) -> None:
         """Run a statement as the setup user, in no database: this deployment's need not exist yet."""
-        with self._clickhouse("system") as client:
-            client.command(sql)
+        self._clickhouse("system").command(sql)
 
-    def _clickhouse(self, database: str) -> closing[Any]:
-        url = urlsplit(self.settings.clickhouse)
-        user, password = self.settings.clickhouse_setup_login.split(":", 1)
-        return closing(
-            clickhouse_connect.get_client(
-                host=url.hostname, port=url.port, username=user, password=password, database=database
-            )
-        )
+    def _clickhouse(self, database: str) -> Client:
+        settings = self.settings
+        return _connect(settings.clickhouse, settings.clickhouse_setup_login, database)
 
     def __enter__(self) -> Self:
         # A run that was killed leaves its database behind. A private server may not have started yet.
@@ -129,6 +125,20 @@ class Deployment:
             prefix = self.topics.named("")
             if topics := [topic for topic in await admin.list_topics() if topic.startswith(prefix)]:
                 await admin.delete_topics(topics)
+
+
+@cache
+def _connect(address: str, login: str, database: str) -> Client:
+    """Connecting costs several queries, and tests poll."""
+    url, (user, password) = urlsplit(address), login.split(":", 1)
+    return clickhouse_connect.get_client(
+        host=url.hostname,
+        port=url.port,
+        username=user,
+        password=password,
+        database=database,
+        autogenerate_session_id=False,
+    )
 
 
 def log_tail(process: Child) -> str:

@@ -24,6 +24,7 @@ _FORKS.set_forkserver_preload(
         "rftbill.finance.close",
         "rftbill.finance.explain",
         "rftbill.finance.reconcile",
+        "rftbill.api.server",
         "rftbill.api.app",
     ]
 )

@@ -19,7 +19,7 @@ START = int(DEFAULT_START.timestamp())
 
 
 def invoke(deployment: Deployment, *args: object, status: int = 0, input: bytes = b"", **env: str) -> Result:
-    """Run a command in this process, which spares the second that a new one takes to start."""
+    """Run a command in this process, where the test's patches apply to it."""
     cleared = {name: None for name in os.environ if name.startswith("RFTBILL_")}
     runner = CliRunner(env=cleared | deployment.env | env)
     result = runner.invoke(main, list(map(str, args)), input=input, catch_exceptions=False)
