@@ -2,11 +2,13 @@
 
 import json
 from itertools import combinations
+from unittest.mock import patch
 
 import pytest
 
 from rftbill.errors import RftbillError
 from rftbill.events import parse_event
+from rftbill.ledger.call_set import PAGE_CALLS, checksum
 from rftbill.ledger.decide import all_charges
 from rftbill.ledger.fold import fold_event
 from rftbill.ledger.price_book import read_price_book
@@ -140,6 +142,18 @@ def test_a_flush_that_is_cut_short_loses_no_call_that_it_moved_to_a_full_page():
         partial = changelog | dict(puts[:count])
         again = flush(partial, load(partial), 2, map(usage, range(250, 600)))
         assert load(again).digest() == facts(map(usage, range(600)))
+
+
+def test_loaded_pages_are_put_in_order_once_however_often_their_chunk_is_opened():
+    events = list(map(usage, range(1000)))
+    changelog = flush({}, job := LiveJob(JOB), 1, events)
+    chunk = load(dict(reversed(changelog.items()))).chunks[1][0]
+    with patch("rftbill.ledger.chunk.checksum", wraps=checksum) as hashed:
+        for _ in range(3):
+            chunk.open().close()
+    assert hashed.call_count == 1000 // PAGE_CALLS
+    chunk.pack()
+    assert chunk.pages[1:] == job.chunks[1][0].pages[1:]
 
 
 def test_calls_to_thousands_of_models_still_make_small_rows():

@@ -5,7 +5,7 @@ the sums, which are stored beside the steps. The pages are decoded only to tell 
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import chain, islice
 from typing import NamedTuple
@@ -71,11 +71,11 @@ class CallSet:
         self._summed = 0  # how many calls of the tail the summary has
         self._sum_again = False  # because a call has changed
 
-    def resume(self, tail: StoredCalls, summary: Summary, pages: Mapping[str, bytes], saved: bool) -> None:
-        """Take up what `seal` left, without decoding it. `pages` is by checksum, and may be empty."""
+    def resume(self, tail: StoredCalls, summary: Summary, pages: list[bytes], saved: bool) -> None:
+        """Take up what `seal` left, without decoding it. `pages` are the summary's, or none."""
         self.tail, self._summary, self._summed, self._paged = tail, summary, len(tail), None
         self._sum_again = not summary.sums
-        self.pages = [pages[name] for name in summary.checksums] if pages else []
+        self.pages = pages
         self.saved_pages = len(self.pages) if saved else 0
 
     def add(self, key: CallKey, call: Call) -> Call | None:

@@ -41,6 +41,12 @@ def further_pages(first_page: bytes) -> list[str]:
     return summary.checksums if summary else []
 
 
+def _as_named(pages: list[bytes], checksums: list[str]) -> list[bytes] | None:
+    """The pages in the order of these checksums, or None if they are not just those."""
+    by_checksum = {checksum(page): page for page in pages}
+    return [by_checksum[name] for name in checksums] if by_checksum.keys() == set(checksums) else None
+
+
 class Commit(NamedTuple):
     step: int
     at: int
@@ -79,6 +85,7 @@ class Chunk:
         "_first_commit",
         "_opened",
         "_outline",
+        "_pages_checked",
         "_pages_saved",
         "calls",
         "changed",
@@ -102,6 +109,7 @@ class Chunk:
         self.is_open = False
         self.changed = False  # since `pack`
         self.sums_only = False  # whether its full pages were left out on purpose, to read it quickly
+        self._pages_checked = True  # whether the full pages are known to be the summary's, in its order
         self._pages_saved = True  # False once it has pages that `pack` has not offered
         self._forget()
 
@@ -139,16 +147,17 @@ class Chunk:
         if self.is_open:
             self._merge(_decode(page))
         self.pages.append(page)
-        self._pages_saved = False
+        self._pages_saved = self._pages_checked = False
 
     def _read_pages(self) -> None:
         firsts = [_decode(page) for page in self.pages if _has_steps(page)]
         full = [page for page in self.pages if not _has_steps(page)]
         # The summary serves unless two owners, or a write cut short, have left calls that it does not know.
         if firsts and (summary := firsts[0].summary) and all(one.calls == firsts[0].calls for one in firsts):
-            by_checksum = {checksum(page): page for page in full}
-            if self.sums_only or by_checksum.keys() == set(summary.checksums):
-                self.calls.resume(_decode_calls(firsts[0].calls), summary, by_checksum, self._pages_saved)
+            named = full if self._pages_checked or self.sums_only else _as_named(full, summary.checksums)
+            if named is not None:
+                self.pages, self._pages_checked = [*filter(_has_steps, self.pages), *named], True
+                self.calls.resume(_decode_calls(firsts[0].calls), summary, named, self._pages_saved)
                 for page in firsts:
                     self._merge_steps(page)
                 return
@@ -185,7 +194,8 @@ class Chunk:
         # A copy, since the encoder's own bytes keep up to half their size spare.
         self.pages = [bytes(memoryview(_encode(first))), *calls.pages]
         unsaved = range(calls.saved_pages + 1, len(self.pages))
-        calls.saved_pages, self._pages_saved, self.changed = len(calls.pages), True, False
+        calls.saved_pages, self.changed = len(calls.pages), False
+        self._pages_saved = self._pages_checked = True
         return [*unsaved, 0]
 
     def tokens(self, thresholds: tuple[int, ...] | None = None) -> dict[int, dict[Graded, list[int]]]:
