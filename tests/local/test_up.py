@@ -103,6 +103,8 @@ def test_a_dead_worker_and_a_dead_server_are_restarted(stack):
             child.kill()
     stack.wait_for("ClickHouse was ended by signal 9")
     stack.wait_for("`rftbill worker` was ended by signal 9")
+    # The worker's end may be noticed first, and then ClickHouse is still starting.
+    wait_until(lambda: commands.run("sql", "SELECT 1", env=stack.env, check=False).returncode == 0)
     stack.bill("job-restarted")
     assert stack.charges()["job-restarted"] == 100
 
