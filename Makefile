@@ -15,8 +15,10 @@ demo: $(INSTALLED)
 
 # Three at a time, since most tests wait on servers. For some only: make test ARGS="tests/ledger -x"
 TOGETHER := --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+# `.ci/run` adds the heavy ones, which need a browser or other outside tools, or servers of their own.
+MARKS := not slow and not heavy
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow' $(or $(ARGS),$(TOGETHER))
+	$(BIN)/pytest -m '$(MARKS)' $(or $(ARGS),$(TOGETHER))
 
 # Frozen brokers, OAuth, caps on memory, killed closes and other long stories. Run them before a release.
 test-slow: $(INSTALLED)
@@ -47,7 +49,7 @@ test-oldest-clickhouse: $(INSTALLED) .rftbill/clickhouse-$(OLDEST_CLICKHOUSE)
 		$(BIN)/pytest tests/cluster/oldest_clickhouse.py tests/deploy/test_dashboards.py
 
 .rftbill/clickhouse-%: | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-deps --target $@ chdb-core==$*
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ chdb-core==$*
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

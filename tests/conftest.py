@@ -37,6 +37,11 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileSchedulin
     return _ByFixture(config, log)
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Short tests that never wait go last, so that no core idles while a long one ends."""
+    items.sort(key=lambda item: item.path.parent.name in ("events", "fleet", "ledger", "simulation"))
+
+
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SharedServers]:
     """The run's Kafka and ClickHouse, or those of `make servers` if RFTBILL_TEST_SERVERS is set."""

@@ -14,7 +14,7 @@ from api.stories import ODD_IDS, Story
 from rftbill.api import keys
 from rftbill.warehouse.client import Warehouse
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the dashboard's tests need chromium on PATH")
+pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not CHROMIUM, reason="it needs chromium on PATH")]
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from support import commands
 from support.operating import ROOT, SCENARIOS, get, succeed
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
+pytestmark = pytest.mark.heavy
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 

@@ -232,6 +232,7 @@ def test_metrics_in_panels_and_rules_exist_on_a_worker_and_name_no_job(billed):
     assert not re.search("midnight|acme", exposed)
 
 
+@pytest.mark.heavy
 def test_prometheus_answers_its_panels(billed, tmp_path):
     targets = [{"targets": [f"{HOST}:{metrics_port(billed.processes[0])}"]}]
     config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [{"job_name": "worker"}]}

@@ -13,6 +13,7 @@ from rftbill.cli import main
 from rftbill.settings import Settings, variable
 from support.operating import ROOT, succeed, tool
 
+pytestmark = pytest.mark.heavy
 GRAFANA = ROOT / "deploy/grafana"
 RULES = yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())["groups"][0]["rules"]
 ALERTS = json.loads((GRAFANA / "provisioning/alerting/rftbill.json").read_text())["groups"][0]["rules"]

@@ -28,6 +28,7 @@ from support.operating import SCENARIOS
 from support.servers import unstarted_servers
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
+pytestmark = pytest.mark.heavy
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 PASSWORD = "right-horse-battery"
 

@@ -1,4 +1,4 @@
-"""A deployment as finance uses it. Commands run in this process, which saves a second on each."""
+"""A deployment as finance uses it."""
 
 import csv
 import io

@@ -201,6 +201,7 @@ def test_focus_marks_corrections_and_an_organisations_own_rate(office: Office) -
     ]
 
 
+@pytest.mark.heavy
 def test_the_focus_validator_accepts_the_export(office: Office, tmp_path: Path) -> None:
     validator = Path(tool("focus-validator")).resolve()
     first, second = (office.run("export", "focus", month).stdout_bytes for month in ("2025-01", "2025-02"))
