@@ -4,8 +4,11 @@ import asyncio
 from unittest.mock import patch
 
 from rftbill.kafka.formats.charge_log import encode_command
+from rftbill.kafka.formats.price_books import Published
 from rftbill.ledger.commands import Amend, Amendment
+from rftbill.ledger.price_book import PriceBook
 from rftbill.ledger.units import to_datetime
+from rftbill.stream.books import Books
 from rftbill.stream.flush import make_rows_for_ever
 from rftbill.stream.table import read_key
 from support.bare_worker import TOPICS, BareWorker, Servers
@@ -80,6 +83,26 @@ async def test_rows_made_between_flushes_go_with_the_next_and_hide_no_later_even
     assert {row["job_id"]: row["step"] for row in second.job_rows} == {"a": 2, "b": 1, "c": 1, "d": 1}
     assert {row["version"] for row in second.job_rows} == {second.version}
     assert [(row["job_id"], row["step"]) for row in third.job_rows] == [("d", 2)]
+
+
+async def test_a_row_made_before_job_created_arrived_raises_no_alert_on_the_default_budget():
+    created, started, *_ = one_hour_job("late")
+    usage = {"usage_id": "u", "model": "g", "usage": {"prompt_tokens": 10_000_000, "completion_tokens": 0}}
+    graded = {"type": "grader_usage", "job_id": "late", "at": START + 1, "attempt": 1, "step": 1, **usage}
+    worker = await owner([step("a", 1), step("b", 1), started, graded])
+    prices = {
+        "default_budget_usd": "5",
+        "grader": [{"model": "g", "input": "1", "cached_input": "1", "output": "1"}],
+    }
+    worker.books = Books(TOPICS.price_books, 1, [Published(PriceBook(prices, "prices"), None, False)])
+    await worker.step(0, spare_seconds=-1)
+    await make_rows(worker)
+    worker.servers.send([step("b", 2), created | {"budget_usd": 5000}])
+    taken = await worker.step(0, spare_seconds=-1)
+    assert [(row["budget_usd"], row["used_amount"]) for row in taken.job_rows if row["job_id"] == "late"] == [
+        (5, 10)
+    ]
+    assert taken.alerts == []
 
 
 async def test_a_job_stays_in_memory_until_a_flush_has_taken_its_row():

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from rftbill.settings import Settings
 from rftbill.stream import table
 from rftbill.stream.books import Books
-from rftbill.stream.budgets import BudgetAlert, new_alerts
+from rftbill.stream.budgets import BudgetAlert
 from rftbill.stream.cursor import Positions
 from rftbill.stream.live_job import LiveJob
 from rftbill.stream.partition import Partition
@@ -70,10 +70,10 @@ def harvest(
 
 def _take_rows(taken: Harvest) -> None:
     version = taken.version
-    for job, usage, row, lacks_facts in taken.partition.rows.take_fresh():
+    for job, row, lacks_facts, alerts in taken.partition.rows.take_fresh():
         row["version"] = version
         (taken.rows_without_facts if lacks_facts else taken.job_rows).append(row)
-        if alerts := new_alerts(job, usage):
+        if alerts:
             taken.alerts += alerts
             job.alerts += [alert.alert_id for alert in alerts]
             job.touch_head()

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from rftbill.ledger.decide import uncharged
 from rftbill.ledger.units import to_datetime
-from rftbill.ledger.usage import JobUsage, job_usage
+from rftbill.ledger.usage import job_usage
 from rftbill.stream.books import Books
+from rftbill.stream.budgets import BudgetAlert, new_alerts
 from rftbill.stream.jobs import Jobs
 from rftbill.stream.live_job import LiveJob
 from rftbill.warehouse.retired import fingerprint
@@ -19,9 +20,9 @@ from rftbill.warehouse.rows import Row, job_row
 
 class FreshRow(NamedTuple):
     job: LiveJob
-    usage: JobUsage
     row: Row  # all but its version, which is the flush's
     lacks_facts: bool
+    alerts: list[BudgetAlert]  # decided with the row, since the job may change before the flush
 
 
 class JobRows:
@@ -68,4 +69,4 @@ def _fresh_row(job: LiveJob, books: Books) -> FreshRow:
     stopped = usage.status not in ("queued", "running") and not job.missing
     row["fingerprint"] = fingerprint(job) if stopped else ""
     job.close_chunks()
-    return FreshRow(job, usage, row, bool(job.missing))
+    return FreshRow(job, row, bool(job.missing), new_alerts(job, usage))
