@@ -117,7 +117,7 @@ def unread(settings: Settings) -> None:
     \b
     Example:
       rftbill unread > unread.jsonl
-      kafka-topics.sh --bootstrap-server kafka-1:9092 --delete --topic 'rft\\..*'
+      kafka-topics.sh --bootstrap-server kafka-1:9092 --delete --topic 'rft\\.[^.]+'
       rftbill restore kafka --partitions 64 --replication-factor 3
       rftbill send unread.jsonl
     """
