@@ -38,7 +38,7 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileSchedulin
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Short tests that never wait go last, so that no core idles while a long one ends."""
+    """Folders of mostly short tests go last, so that no core idles while a long one ends."""
     items.sort(key=lambda item: item.path.parent.name in ("events", "fleet", "ledger", "simulation"))
 
 

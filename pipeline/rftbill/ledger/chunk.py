@@ -149,6 +149,13 @@ class Chunk:
         self.pages.append(page)
         self._pages_saved = self._pages_checked = False
 
+    def add_pages_of(self, other: "Chunk") -> None:
+        """As `add_page` for each, but if they are its only pages they need no second check."""
+        alone = not (self.pages or self.is_open)
+        for page in other.pages:
+            self.add_page(page)
+        self._pages_checked = alone and other._pages_checked
+
     def _read_pages(self) -> None:
         firsts = [_decode(page) for page in self.pages if _has_steps(page)]
         full = [page for page in self.pages if not _has_steps(page)]

@@ -97,6 +97,15 @@ class Job:
         self._trees[attempt] = with_changed_chunk(self._trees.get(attempt, chunk), chunk)
         return chunk
 
+    def add_stored(self, other: "Job") -> None:
+        """Take in the facts of a job that was read from storage, and has not changed since."""
+        self._memo = None
+        self.head.merge(other.head)
+        for number, facts in other.attempts.items():
+            self.attempt(number).merge(facts)
+            for index, chunk in other.chunks.get(number, {}).items():
+                self.chunk(number, index).add_pages_of(chunk)
+
     def tree_of(self, attempt: int) -> Span | Chunk | None:
         """Every reader of steps comes through here or `chunks_of`."""
         self._number = -1  # readers cache what they find; this makes the next event clear it

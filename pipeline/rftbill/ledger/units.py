@@ -19,7 +19,8 @@ def cost(quantity: int, unit_price: Decimal, per: int, decimals: int = 2) -> Dec
     """What `quantity` costs at `unit_price` for every `per` units, to 2 or 0 decimals, written with 2."""
     numerator, denominator = unit_price.as_integer_ratio()
     minor_units = half_up(quantity * numerator * 10**decimals, per * denominator)
-    return _HUNDREDTH * (minor_units * 10 ** (2 - decimals))
+    hundredths: int = minor_units * 10 ** (2 - decimals)
+    return _HUNDREDTH * hundredths
 
 
 def plain_price(price: Decimal) -> Decimal:

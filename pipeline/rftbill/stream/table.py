@@ -169,8 +169,8 @@ def restore_facts(job: LiveJob, archived: Archived) -> None:
     for facts in list(job.missing):
         # Damaged facts are missing facts: the job is held.
         if found := verified(job.job_id, facts, archived):
-            state = found[0]
-            state.merge_into(job, archived)
+            state, stored = found
+            job.add_stored(stored)
             job.alerts += [alert for alert in state.heads.alerts if alert not in job.alerts]
             job.archived_pages = job.archived_pages.union(state.page_names())
             job.missing.remove(facts)

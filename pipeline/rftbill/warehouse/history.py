@@ -54,7 +54,7 @@ class StandIns(NamedTuple):
                     f"the events of {self.job_id} were pruned, and its retired state {facts} is missing or"
                     " damaged: restore it from a backup"
                 )
-            found[0].merge_into(job, archived)
+            job.add_stored(found[1])
         return job
 
 

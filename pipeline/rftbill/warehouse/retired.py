@@ -36,8 +36,9 @@ class State(Struct, array_like=True):
     def page_names(self) -> Iterator[str]:
         return (PAGE_PREFIX + name for _, _, pages in self.chunks for name in further_pages(pages[0]))
 
-    def merge_into(self, job: Job, archived: Archived | None) -> None:
+    def job(self, job_id: str, archived: Archived | None) -> Job:
         """Without `archived`, the job gets only the sums of the calls that are on full pages."""
+        job = Job(job_id)
         for number, facts in self.heads.attempts.items():
             job.attempt(number).merge(facts)
         job.head.merge(self.heads.head)
@@ -47,7 +48,8 @@ class State(Struct, array_like=True):
             for page in pages:
                 chunk.add_page(page)
             for name in further_pages(pages[0]) if archived is not None else ():
-                chunk.add_page((archived or {})[job.job_id, PAGE_PREFIX + name])
+                chunk.add_page((archived or {})[job_id, PAGE_PREFIX + name])
+        return job
 
 
 def stored_parts(job: Job, alerts: list[str], stored_pages: Collection[str]) -> list[tuple[str, bytes]]:
@@ -71,8 +73,8 @@ def verified(
 ) -> tuple[State, Job] | None:
     """The state with that hash, and the job that it gives; None if it is absent or damaged."""
     try:
-        state, job = msgpack.decode(archived[job_id, facts], type=State), Job(job_id)
-        state.merge_into(job, None if sums_only else archived)
+        state = msgpack.decode(archived[job_id, facts], type=State)
+        job = state.job(job_id, None if sums_only else archived)
         return (state, job) if state.format <= _FORMAT and job.has_digest(facts) else None
     except (LookupError, ValueError):
         return None
