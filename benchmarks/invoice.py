@@ -41,9 +41,10 @@ SELECT org_id, job_id, 1, 'succeeded', at, at, 'USD',
     size * 4, 1, serial % 8, intDiv(serial, 8)
 FROM ({jobs})
 """
+# Each job used what it was charged. Otherwise every later close would freeze the difference as an accrual.
 FILL_JOBS = """
-INSERT INTO store_jobs (job_id, org_id, project_id, status, losses)
-SELECT job_id, org_id, 'proj-main', 'succeeded',
+INSERT INTO store_jobs (job_id, org_id, project_id, status, used_amount, used_through, losses)
+SELECT job_id, org_id, 'proj-main', 'succeeded', size * 4, map(formatDateTime(at, '%Y-%m'), size * 4),
     arrayFilter(loss -> serial % 5 = 0, [('crash', formatDateTime(at, '%Y-%m'), 360, 10)])
 FROM ({jobs})
 """
@@ -73,6 +74,8 @@ def main() -> int:
         print(f"{stored['lines']:,} charge lines of {orgs:,} organisations", flush=True)
         closing = [seconds(deployment.run, "close", month, timeout=LONG_SECONDS) for month in MONTHS[:-1]]
         print(f"rftbill close: {closing[0]:.1f} s for the first month, {closing[-1]:.1f} s for the eleventh")
+        if warehouse.query("SELECT 1 FROM store_accruals LIMIT 1"):
+            raise SystemExit("The stored jobs do not match their charges, so the closes froze accruals.")
 
         slowest = 0.0
         for month in MONTHS[-2:]:
