@@ -56,8 +56,7 @@ def stray_deletions(database: str, stored: Issued, log: CloseLog) -> Iterator[st
 
 def frozen_customers(warehouse: Warehouse, period: str) -> dict[str, Party]:
     """Those that a month's close recorded though it issued them no invoice."""
-    sql = "SELECT record FROM store_closes FINAL WHERE period = {period:String}"
-    rows = warehouse.query(sql, period=period)
+    rows = _stored_close(warehouse, period)
     return decode_close(rows[0]["record"]).customers if rows else {}
 
 
@@ -105,24 +104,31 @@ def require_as_closed(warehouse: Warehouse, period: str, org_id: str | None = No
 
     It goes by ClickHouse's copy of the record, so it needs no Kafka.
     """
-    sql = "SELECT record FROM store_closes FINAL WHERE period = {period:String}"
-    for row in warehouse.query(sql, period=period):
+    stored = _stored_close(warehouse, period)
+    for text in (row["record"] for row in stored):
         try:
-            found = next(alterations(warehouse, decode_close(row["record"]), row["record"], org_id), None)
+            found = next(_alterations(warehouse, decode_close(text), text, stored, org_id), None)
         except Refused:
             found = f"the record of the close of {period} is damaged"
         if found:
             raise RftbillError(f"{found}: run `rftbill verify`")
 
 
-def alterations(warehouse: Warehouse, close: Close, text: str, org_id: str | None = None) -> Iterator[str]:
-    """How the stored rows of a month, or of one organisation in it, differ from its close."""
+def alterations(warehouse: Warehouse, close: Close, text: str) -> Iterator[str]:
+    """How the stored rows of a month differ from its close."""
+    return _alterations(warehouse, close, text, _stored_close(warehouse, close.period), None)
+
+
+def _stored_close(warehouse: Warehouse, period: str) -> list[_Row]:
+    """The month's row, if it is closed. Its record names every invoiced job, so it is costly to read."""
+    return warehouse.query("SELECT * FROM store_closes FINAL WHERE period = {period:String}", period=period)
+
+
+def _alterations(
+    warehouse: Warehouse, close: Close, text: str, stored: list[_Row], org_id: str | None
+) -> Iterator[str]:
     where, parameters = _of(close, org_id)
-    wanted = _close_row(close, text)
-    sql = f"SELECT {', '.join(wanted)} FROM store_closes FINAL WHERE period = {{period:String}}"
-    yield from _differences(
-        f"the close of {close.period}", [wanted], warehouse.query(sql, period=close.period)
-    )
+    yield from _differences(f"the close of {close.period}", [_close_row(close, text)], stored)
     for table in _TABLES:
         wanted_rows = _by_org(table.rows(close, org_id))
         found_rows = _by_org(warehouse.query(f"SELECT * FROM {table.name} FINAL WHERE {where}", **parameters))
