@@ -12,6 +12,7 @@ from pathlib import Path
 from chaos.checks import Violation, Watch, final_violations
 from chaos.crew import Crew
 from chaos.feed import Feed
+from chaos.sabotage import SABOTAGE
 from chaos.server_faults import ProxiedServers, ServerFaults, proxied_servers
 from chaos.sources import Source
 from chaos.worker_faults import WorkerFaults
@@ -69,6 +70,7 @@ class _Run:
         self.worker_faults = WorkerFaults(settings, self.crew, self.feed, self.watch, seed)
         self.server_faults = ServerFaults(proxied, deployment, self.crew, self.feed, seed)
         self.proxies, self.struck = proxied.proxies, Counter[str]()
+        self.at_once = 1 if sabotage and SABOTAGE[sabotage].in_turn else _AT_ONCE
 
     async def through(self, plan: list[str]) -> Outcome:
         violations: list[Violation] = []
@@ -82,7 +84,7 @@ class _Run:
                 feeding = tasks.create_task(self.feed.run())
                 await self.feed.connected.wait()
                 names = iter(plan) if self.source.endless else itertools.cycle(plan)
-                await asyncio.gather(*(tasks.create_task(self._strike(names)) for _ in range(_AT_ONCE)))
+                await asyncio.gather(*(tasks.create_task(self._strike(names)) for _ in range(self.at_once)))
                 self.source.closing = True
                 await feeding
                 await self._command("progress", "wait", "--timeout", 180)

@@ -28,6 +28,7 @@ class Sabotage(NamedTuple):
     faults: list[str]  # those that the safeguard is there for
     signs: tuple[str, ...]  # the checks that may notice; any other failure is a fault of the harness's
     fleet: tuple[int, ...] = ()  # steps in a job, and jobs at a time
+    in_turn: bool = False  # one fault after another
 
 
 SABOTAGE = {
@@ -36,7 +37,8 @@ SABOTAGE = {
     ),
     "first-wins": Sabotage(_last_proposal_wins, ["stop before-proposal"] * 4, ("charge changed",)),
     # Long, fast jobs: a zombie's stale row does harm only if its steps are over and its job is not.
+    # In turn: a successor must get ahead of the zombie, and a later takeover must load what the zombie wrote.
     "fencing": Sabotage(
-        _one_generation, ["stop before-changelog", "kill"] * 3, ("total", "job row"), (300, 6)
+        _one_generation, ["stop before-changelog", "kill"] * 3, ("total", "job row"), (300, 6), in_turn=True
     ),
 }
