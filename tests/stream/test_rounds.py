@@ -61,6 +61,34 @@ async def test_a_charge_waits_for_a_step_that_is_still_on_the_wrong_partition(wo
     assert await proposed(worker) == [200]
 
 
+async def test_a_charge_waits_until_the_flush_of_its_billing_event_is_done_but_for_no_later_one(worker):
+    worker.servers.send(one_hour_job("a"))
+    await worker.read()
+    taken = worker.harvest(HOME)
+    assert await proposed(worker) == []
+    await worker.write(taken)
+    assert await proposed(worker) == [100]
+    await worker.step(HOME)
+    assert await proposed(worker) == [100]
+    worker.servers.send([step("a", 2)])
+    await worker.step(HOME)
+    worker.servers.send([step("a", 3)])
+    await worker.read()
+    assert await proposed(worker) == [100, 200]
+
+
+async def test_a_charge_waits_for_the_commit_of_another_worker(worker):
+    worker.assign(HOME)
+    worker.servers.send(one_hour_job("a"))
+    worker.servers.send([step("a", 2)], partition=1 - HOME)
+    await worker.step(HOME)
+    assert await proposed(worker) == []
+    await (await BareWorker(worker.servers).own(1 - HOME)).step(1 - HOME)
+    await proposed(worker)
+    await worker.read()
+    assert await proposed(worker) == [200]
+
+
 async def test_a_held_job_is_charged_once_the_missing_event_arrives(worker):
     created, *rest = one_hour_job("a")
     worker.servers.send(rest)

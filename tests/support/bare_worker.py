@@ -121,7 +121,7 @@ class BareWorker(Worker):
         self.servers.retired |= {(job_id, name): stored for job_id, name, stored, _ in taken.retired_rows}
         await flush.write_changelog(self, [taken])
         await flush.commit_offsets(self, [taken])
-        taken.partition.release(taken.retiring)
+        taken.partition.finish_flush(taken.flush, taken.retiring)
         return taken
 
     async def step(self, number, spare_seconds=60):

@@ -10,6 +10,7 @@ from functools import partial
 
 from rftbill.kafka.formats.charge_log import decode_command, read_proposal
 from rftbill.ledger.facts.fold import fold_all
+from rftbill.ledger.facts.quick import read_event
 from rftbill.stream import settle
 from rftbill.stream.intake import batches
 from rftbill.stream.ownership import assign
@@ -22,6 +23,7 @@ from rftbill.stream.state.rounds import DueJobs
 from rftbill.stream.worker import Worker
 
 _JOBS_AT_A_STRETCH = 50  # pricing more would keep the event loop from the other agents
+_read_leniently = partial(read_event, strict=False)
 
 
 def build_app(worker: Worker) -> App:
@@ -40,7 +42,7 @@ def build_app(worker: Worker) -> App:
         deleted: from then on the policy counts them as lost, so the events may come in any order.
         """
         async for batch in batches(worker, fetches):
-            for job_id, events in await batch.at_home(batch.read(batch.read_event)):
+            for job_id, events in await batch.at_home(batch.read(read_event, doubted=_read_leniently)):
                 job = table[job_id]
                 for event, conflict in fold_all(job, batch.admitted(job, events)):
                     batch.refuse(event, conflict)

@@ -30,8 +30,8 @@ _EVERY_SECONDS = 0.5
 _BACKLOG_EVERY_SECONDS = 3  # a flush's cost goes by jobs, not events, so fewer flushes drain a backlog sooner
 # For this long after a backlog, flushes leave out the rows of jobs that are about to be charged.
 _HURRY_SECONDS = 5
-_ROWS_SECONDS = 0.005  # how long making rows may keep the event loop
-_LULL_SECONDS = 0.001
+_ROWS_SECONDS = 0.008  # how long making rows may keep the event loop
+_LULL_TURNS, _QUIET_SECONDS = 4, 0.0001
 _WORKER = f"{socket.gethostname()}:{os.getpid()}"
 
 
@@ -71,12 +71,12 @@ async def make_rows_for_ever(worker: Worker) -> None:
 
 
 async def _lull() -> None:
-    """Returns once the process, with all its threads, has been mostly idle for a moment."""
-    while True:
-        used_seconds, began_at = time.process_time(), time.monotonic()
-        await asyncio.sleep(_LULL_SECONDS)
-        if time.process_time() - used_seconds < (time.monotonic() - began_at) / 2:
-            return
+    """Returns once the event loop has had next to nothing to do for a few turns."""
+    quiet_turns = 0
+    while quiet_turns < _LULL_TURNS:
+        used_seconds = time.thread_time()
+        await asyncio.sleep(0)
+        quiet_turns = quiet_turns + 1 if time.thread_time() - used_seconds < _QUIET_SECONDS else 0
 
 
 def _make_some_rows(partition: Partition, books: Books) -> bool:
@@ -99,7 +99,7 @@ async def flush(worker: Worker, spare_seconds: float, hurried: bool) -> None:
     await write_changelog(worker, harvests)
     await commit_offsets(worker, harvests)
     for taken in harvests:
-        taken.partition.release(taken.retiring)
+        taken.partition.finish_flush(taken.flush, taken.retiring)
     worker.progress()
 
 

@@ -6,6 +6,7 @@ forwarded.
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import compress, count
 from math import floor
 from typing import Any, Protocol, TypeVar
@@ -21,7 +22,7 @@ from rftbill.ledger.charges.account import Charge, Declined
 from rftbill.ledger.facts.coverage import has_call
 from rftbill.ledger.facts.fold import AnyEvent
 from rftbill.ledger.facts.job import JobFacts
-from rftbill.ledger.facts.quick import GraderCall, read_event
+from rftbill.ledger.facts.quick import GraderCall
 from rftbill.ledger.units import to_ms
 from rftbill.stream import metrics
 from rftbill.stream.patches.consumer import Fetches
@@ -58,32 +59,34 @@ class Batch:
     def partition(self) -> int:
         return self._partition.number
 
-    def read(self, read: Callable[[bytes], T]) -> dict[str, list[T]]:
-        """What the valid records say, by job and in order."""
+    def read(
+        self, read: Callable[[bytes], T], doubted: Callable[[bytes], T] | None = None
+    ) -> dict[str, list[T]]:
+        """What the valid records say, by job and in order.
+
+        `doubted` reads a refused record as an earlier release did. `admitted` then judges what it finds.
+        """
         found: dict[str, list[T]] = defaultdict(list)
         contents = self._contents
         for record in self._records:
             try:
                 content = read(record.value or b"")
             except Refused as refusal:
-                self._dead_letter(record, refusal)
-                contents.append(None)
-            else:
-                contents.append(content)
-                found[content.job_id].append(content)
+                if not (doubt := self._doubt(record, refusal, doubted)):
+                    contents.append(None)
+                    continue
+                content = doubt
+            contents.append(content)
+            found[content.job_id].append(content)
         return found
 
-    def read_event(self, record: bytes) -> AnyEvent:
-        """For `read`. An event that an earlier release may have accepted is left for `admitted` to judge."""
-        try:
-            return read_event(record)
-        except Refused as refusal:
-            try:
-                event = read_event(record, strict=False)
-            except Refused:
-                raise refusal from None
-            self._doubts[id(event)] = refusal
-            return event
+    def _doubt(self, record: FetchedRecord, refusal: Refused, read: Callable[[bytes], T] | None) -> T | None:
+        with suppress(Refused):
+            if read:
+                self._doubts[id(content := read(record.value or b""))] = refusal
+                return content
+        self._dead_letter(record, refusal)
+        return None
 
     def admitted(self, job: JobFacts, events: list[AnyEvent]) -> list[AnyEvent]:
         """A refusal that is new in this release spares an event that is sent again, or restored."""
@@ -143,7 +146,7 @@ class Batch:
     def _forward(self, job_id: str, home: int, records: Iterable[FetchedRecord]) -> None:
         for record in records:
             forward = job_id.encode(), record.value, [origin_header(self._origin(record))]
-            self._partition.unflushed.forward(self._place[1], home, forward)
+            self._partition.forward(self._place[1], home, forward)
             metrics.FORWARDED.inc()
 
     def publish(self, accepted: Charge | Declined) -> None:

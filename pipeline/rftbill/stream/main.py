@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NoReturn
 
@@ -74,6 +75,8 @@ async def _serve(worker: Worker, health: Health) -> None:
     # Collect garbage seldom: jobs hold no reference cycles, and each collection walks through all of them.
     gc.freeze()
     gc.set_threshold(200_000, 50, 1000)
+    # A flush's thread waits this long for the GIL after every read and write, while rows are being made.
+    sys.setswitchinterval(0.0005)
 
     flushing = asyncio.create_task(flush_for_ever(worker))
     others = [

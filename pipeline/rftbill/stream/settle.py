@@ -1,7 +1,7 @@
 """Says when a job may be charged: once the input that could change its charge is in.
 
-A job that becomes due first waits out the settle delay. Then all workers must have committed the input that
-exists by then, so that any record on a wrong partition has been forwarded. Last, this worker must read what
+A job that becomes due first waits out the settle delay. Then all workers must have read the input that
+exists by then, and have forwarded any record that was on a wrong partition. Last, this worker must read what
 was forwarded. That is why a backlog gives the same charges as live traffic.
 """
 
@@ -17,7 +17,7 @@ from rftbill.kafka.formats.charge_log import encode_proposal
 from rftbill.kafka.reading import topic_partitions
 from rftbill.ledger.charges.account import Charge, Declined
 from rftbill.stream.state.partition import Partition
-from rftbill.stream.state.rounds import DueJobs
+from rftbill.stream.state.rounds import DueJobs, Round
 from rftbill.stream.state.table import restore_facts
 from rftbill.stream.worker import Worker
 
@@ -37,7 +37,7 @@ async def settled_jobs(worker: Worker) -> AsyncIterator[dict[Partition, DueJobs]
             for partition, rounds in ripe.items()
         }
         if any(due.values()):
-            await _wait_for_group(worker)
+            await _wait_for_group(worker, ripe)
             await _read_to_end(worker, list(due))
             for partition, jobs in due.items():
                 await _restore_missing_facts(worker, partition, jobs)
@@ -47,14 +47,17 @@ async def settled_jobs(worker: Worker) -> AsyncIterator[dict[Partition, DueJobs]
             partition.rounds.decide(rounds[-1], partition.next_flush)
 
 
-async def _wait_for_group(worker: Worker) -> None:
-    sent = await worker.kafka(worker.gauge.ends)
-    # Our own partitions come first, since Kafka need not be asked how far we have read them.
-    for partition in worker.ready_partitions():
+async def _wait_for_group(worker: Worker, ripe: dict[Partition, list[Round]]) -> None:
+    sent, own = await worker.kafka(worker.gauge.ends), worker.ready_partitions()
+    for partition in own:
         for topic in worker.topics.inputs:
             await worker.reach(partition, topic, sent[TopicPartition(topic, partition.number)])
-    if await worker.kafka(partial(worker.gauge.unread, sent)):
+    # Our own commit does not matter, once the rounds' events are stored and nothing is left to forward.
+    done = [p.number for p in own if p.ready and p.has_flushed(ripe[p][-1].flush if p in ripe else 0)]
+    if len(done) < len(own):
         worker.flush_now.set()
+    sent |= dict.fromkeys(topic_partitions(worker.topics.inputs, done), 0)
+    if len(done) < worker.cluster.partitions:
         while await worker.kafka(partial(worker.gauge.unread, sent)):
             await asyncio.sleep(_POLL_SECONDS)
 

@@ -41,6 +41,7 @@ _MAX_NEW_JOBS = 4000  # between two flushes. A job in memory is many times the s
 _FETCH_RECORDS = 20_000
 _KAFKA_CALL_SECONDS = 20
 _BEHIND_RECORDS = 20_000
+_MANY_ROWS = 200
 _log = logging.getLogger(__name__)
 
 
@@ -169,6 +170,10 @@ class Worker:
         """The most to fetch at once: few during a flood of unknown jobs, when each record is a new job."""
         flooded = any(partition.jobs.flooded for partition in self.partitions.values())
         return _MAX_NEW_JOBS // 2 if flooded else _FETCH_RECORDS
+
+    def short_of_time(self) -> bool:
+        """Whether it keeps up with the input, while many jobs wait for their rows."""
+        return not self.behind and sum(p.rows.stale_count for p in self.partitions.values()) > _MANY_ROWS
 
     def fetched(self, marks: Marks) -> None:
         for partition in self.ready_partitions():

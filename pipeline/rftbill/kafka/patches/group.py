@@ -16,6 +16,7 @@ Commits = Mapping[TopicPartition, tuple[int, str]]  # an offset, and the note be
 # How long a broker may hold a fetch that finds nothing. In a backlog, the other partitions wait behind it.
 BUSY_WAIT_MS, _IDLE_WAIT_MS = 100, 500
 _IDLE_AFTER_SECONDS = 0.3
+_GATHERED_BYTES = 200_000
 
 
 class Membership(NamedTuple):
@@ -35,8 +36,13 @@ class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
     def membership(self) -> Membership:
         return Membership(self._coordinator.member_id, self._coordinator.generation)
 
-    async def fetch(self, wanted: dict[TopicPartition, int], max_records: int) -> tuple[list[Fetch], Marks]:
-        """Read from the offsets in `wanted`, seeking wherever the consumer stands elsewhere."""
+    async def fetch(
+        self, wanted: dict[TopicPartition, int], max_records: int, gather: bool
+    ) -> tuple[list[Fetch], Marks]:
+        """Read from the offsets in `wanted`, seeking wherever the consumer stands elsewhere.
+
+        With `gather`, a broker holds a small answer for its whole wait. Fewer, larger fetches cost less.
+        """
         self._coordinator.check_errors()  # a fatal error that nobody reads would hang the worker
         if self._fetcher._fetch_task.done():
             self._fetcher._fetch_task.result()
@@ -58,6 +64,7 @@ class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
             self._wanted, self._moved_at = wanted, time.monotonic()
         wait_ms = _IDLE_WAIT_MS if time.monotonic() - self._moved_at > _IDLE_AFTER_SECONDS else BUSY_WAIT_MS
         self._fetcher._fetch_max_wait_ms = wait_ms
+        self._fetcher._fetch_min_bytes = _GATHERED_BYTES if gather and wait_ms == BUSY_WAIT_MS else 1
         try:
             found = await self.getmany(*states, timeout_ms=wait_ms)
         except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:

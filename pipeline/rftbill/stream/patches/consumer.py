@@ -32,6 +32,7 @@ class Reader(Protocol):
 
     def wanted(self) -> Offsets: ...
     def fetch_records(self) -> int: ...
+    def short_of_time(self) -> bool: ...
     def fetched(self, marks: Marks) -> None: ...
     def fail(self, error: BaseException) -> None: ...
 
@@ -96,10 +97,11 @@ class GroupMember(driver.Consumer):
 
     async def read_for_ever(self) -> None:
         """Hand each fetch to its agent, and wait until it is applied or Faust has dropped it."""
+        reader = self.reader
         while True:
             rebalances = self.app.rebalancing_count
             try:
-                fetching = self._kafka.fetch(self.reader.wanted(), self.reader.fetch_records())
+                fetching = self._kafka.fetch(reader.wanted(), reader.fetch_records(), reader.short_of_time())
                 fetches, marks = await self._in_thread(fetching)
             except TimeoutError:
                 continue  # a long rebalance; whatever it fetched is fetched again
@@ -110,7 +112,7 @@ class GroupMember(driver.Consumer):
                     await self.callback(self._message(fetch, applied[-1]))
             while applied and rebalances == self.app.rebalancing_count:
                 applied = list((await asyncio.wait(applied, timeout=0.2))[1])
-            self.reader.fetched(marks)
+            reader.fetched(marks)
 
     def _message(self, fetch: Fetch, applied: asyncio.Future[None]) -> Message:
         value: Any = fetch, applied

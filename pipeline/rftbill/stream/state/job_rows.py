@@ -35,6 +35,10 @@ class JobRows:
         self._stale: dict[str, int] = {}  # the flush that first found each one stale, oldest first
         self._fresh: dict[str, FreshRow] = {}
 
+    @property
+    def stale_count(self) -> int:
+        return len(self._stale)
+
     def awaited(self, job_id: str) -> bool:
         """Whether a flush has still to take this job's row."""
         return job_id in self._stale or job_id in self._fresh

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Final
 
+from rftbill.kafka.batches import Record
 from rftbill.stream.state.cursor import Cursor, Positions
 from rftbill.stream.state.job_rows import JobRows
 from rftbill.stream.state.jobs import Jobs
@@ -24,7 +25,8 @@ class Partition:
         self.rows: Final = JobRows(jobs)
         self.intake: Final = asyncio.Lock()  # the agents take turns, so that no two revive one job
         self._loaded = False
-        self._flushes = 0
+        self._flushes = self._finished_flush = 0
+        self._forwarding_flush = 0  # the one that takes the latest record to be forwarded
         self._recheck: set[str] = set()  # jobs that may be due though no record has named them
 
     @property
@@ -54,6 +56,14 @@ class Partition:
         recheck, self._recheck = self._recheck, set()
         return self._flushes, [self.jobs[job_id] for job_id in recheck if job_id in self.jobs]
 
+    def forward(self, topic: str, home: int, record: Record) -> None:
+        self.unflushed.forward(topic, home, record)
+        self._forwarding_flush = self.next_flush
+
+    def has_flushed(self, flush: int) -> bool:
+        """Whether that flush has finished, and every record that was read so far has been forwarded."""
+        return self._finished_flush >= max(flush, self._forwarding_flush)
+
     def take_unflushed(self) -> Unflushed:
         taken, self.unflushed = self.unflushed, Unflushed()
         return taken
@@ -67,8 +77,9 @@ class Partition:
         """Some holds end without any new record, so the next flush checks those jobs."""
         self._recheck.update(job.job_id for job in self.jobs.values() if job.hold_may_have_ended(now_ms))
 
-    def release(self, retired: Mapping[str, Row]) -> None:
-        """Once the flush that retired them is done, jobs leave memory, unless they are needed again."""
+    def finish_flush(self, flush: int, retired: Mapping[str, Row]) -> None:
+        """The jobs that it retired leave memory, unless they are needed again."""
+        self._finished_flush = flush
         for job_id, row in retired.items():
             if not self.rows.awaited(job_id):
                 self.jobs.retire(job_id, row)
