@@ -11,8 +11,9 @@ import pytest
 from rftbill import events
 from rftbill.events import Refused, parse_event
 from rftbill.ledger.facts import quick, shapes
-from rftbill.ledger.facts.fold import fold_event
+from rftbill.ledger.facts.fold import fold_all, fold_event
 from rftbill.ledger.facts.job import JobFacts
+from rftbill.ledger.facts.reported import AttemptFacts
 
 PLACE = {"job_id": "j", "at": 1_767_225_600.4995, "attempt": 1, "step": 3}
 CALL = PLACE | {"type": "grader_usage", "usage_id": "u", "model": "g", "grader": "judge"}
@@ -29,9 +30,12 @@ VERCEL["raw"] |= {"prompt_tokens_details": {"audio_tokens": 2}, "service_tier": 
 GEMINI = {"promptTokenCount": 9, "cachedContentTokenCount": 5, "thoughtsTokenCount": 2, "totalTokenCount": 14}
 GEMINI |= {"promptTokensDetails": [{"modality": "IMAGE", "tokenCount": 5}], "trafficType": "ON_DEMAND"}
 EXTRAS = {"at": "2026-01-01T01:00:00.123456+01:00", "other": {"region": "é", "n": [1.5]}}
+QUEUED = {"type": "heartbeat", "worker_id": "w", "phase": "queued", "seconds": 0}
 PLAIN = [
     PLACE | {"type": "heartbeat", "worker_id": "w", "phase": "rollout", "seconds": 1.0005},
     PLACE | {"type": "step_committed", "seconds": 7, "phases": {"update": 2.5}},
+    PLACE | QUEUED,
+    {"job_id": "j", "at": PLACE["at"], "attempt": 0} | QUEUED,
     CALL | {"usage": CHAT},
     CALL | {"usage": RESPONSES, "service_tier": "flex"},
     CALL | {"usage": {"prompt_tokens": 9, "completion_tokens": 5}},
@@ -225,10 +229,29 @@ def test_the_quick_structs_know_every_field_of_their_events():
     """One that they did not know would be skipped."""
     for struct, model in (
         (quick.QuickHeartbeat, events.CoreHeartbeat),
+        (quick.QuickHeartbeat, events.FreeHeartbeat),
         (quick.QuickCommit, events.StepCommitted),
         (quick.GraderCall, events.GraderUsage),
     ):
         assert {field.name for field in fields(model)} <= {"type", *struct.__struct_fields__}
+
+
+def test_a_run_of_core_and_free_heartbeats_gives_what_each_does_alone_when_merged():
+    random, job, merged = Random(1), JobFacts("j"), JobFacts("j")
+    beats = [
+        PLAIN[0]
+        | {"phase": random.choice(["queued", "rendering", "rollout"]), "step": random.randrange(2)}
+        | {"at": PLACE["at"] + random.randrange(1000), "seconds": random.randrange(1000)}
+        for _ in range(60)
+    ]
+    assert fold_all(job, [quick.read_event(json.dumps(beat).encode()) for beat in beats]) == []
+    for beat in beats:
+        fold_event(alone := JobFacts("j"), parse_event(json.dumps(beat).encode()))
+        for _, chunk in alone.chunks_of(1):
+            chunk.pack()
+        merged.add_stored(alone)
+    assert job.attempts == merged.attempts != {1: AttemptFacts()}
+    assert job.digest() == merged.digest()
 
 
 def test_only_shapes_that_recur_are_learnt_and_few_are_kept(monkeypatch):

@@ -2,13 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 
 DAY_MS = 86_400_000
 NEVER = 2**62  # later than any time and above any step, so that facts merge by `min`
 _UNIX_ZERO = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _HUNDREDTH, _THOUSANDTH = Decimal("0.01"), Decimal("0.001")
-ZERO = Decimal("0.00")
+ZERO, _NO_SECONDS = Decimal("0.00"), Decimal("0.000")
 
 
 def half_up(numerator: int, denominator: int) -> int:
@@ -17,10 +18,15 @@ def half_up(numerator: int, denominator: int) -> int:
 
 def cost(quantity: int, unit_price: Decimal, per: int, decimals: int = 2) -> Decimal:
     """What `quantity` costs at `unit_price` for every `per` units, to 2 or 0 decimals, written with 2."""
+    numerator, denominator, minor_unit = _in_minor_units(unit_price, per, decimals)
+    return minor_unit * half_up(quantity * numerator, denominator)
+
+
+@lru_cache(maxsize=4096)
+def _in_minor_units(unit_price: Decimal, per: int, decimals: int) -> tuple[int, int, Decimal]:
+    """The price of one, as a fraction of the minor unit, and that unit."""
     numerator, denominator = unit_price.as_integer_ratio()
-    minor_units = half_up(quantity * numerator * 10**decimals, per * denominator)
-    hundredths: int = minor_units * 10 ** (2 - decimals)
-    return _HUNDREDTH * hundredths
+    return numerator * 10**decimals, per * denominator, _HUNDREDTH * 10 ** (2 - decimals)
 
 
 def plain_price(price: Decimal) -> Decimal:
@@ -30,7 +36,7 @@ def plain_price(price: Decimal) -> Decimal:
 
 
 def to_datetime(at_ms: int) -> datetime:
-    return _UNIX_ZERO + at_ms * _MILLISECOND
+    return _UNIX_ZERO + _MILLISECOND * at_ms
 
 
 def datetime_or_none(at_ms: int) -> datetime | None:
@@ -42,7 +48,7 @@ def to_ms(moment: datetime) -> int:
 
 
 def to_seconds(elapsed_ms: int) -> Decimal:
-    return _THOUSANDTH * elapsed_ms
+    return _THOUSANDTH * elapsed_ms if elapsed_ms else _NO_SECONDS
 
 
 def hours(seconds: int | Decimal) -> Decimal:

@@ -13,7 +13,7 @@ from rftbill.ledger.facts.caches import per_part
 from rftbill.ledger.facts.chunk import Chunk
 from rftbill.ledger.facts.job import JobFacts
 from rftbill.ledger.facts.spans import Span
-from rftbill.ledger.prices.items import ITEMS
+from rftbill.ledger.prices.items import priced_by
 from rftbill.ledger.prices.pricing import Pricing
 from rftbill.ledger.rules import clocks, policy
 from rftbill.ledger.rules.fates import KEPT, Fate, Outlook
@@ -21,6 +21,7 @@ from rftbill.ledger.rules.measure import Tally
 from rftbill.ledger.units import NEVER, ZERO
 
 _NO_STEPS = Tally({}, {}, 0, 0, ())
+_GRADER_UNITS = {item.name: Decimal(item.unit.per) for item in priced_by("grader")}
 _BILLIONTH = Decimal("1e-9")
 _Checkpoints = tuple[int, list[int]]  # how many, and the times of the last two
 
@@ -50,7 +51,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 def attempts(job: JobFacts, view: Outlook, pricing: Pricing, tallies: dict[int, Tally]) -> Iterator[Attempt]:
     """The newest first."""
     next_start, own_rates = NEVER, pricing.has_own_graders(job.org_id)
-    for number in sorted(job.attempts.keys() - {0}, reverse=True):
+    for number in sorted(filter(None, job.attempts), reverse=True):
         facts, tree, tally = job.facts_of(number), job.tree_of(number), tallies.get(number, _NO_STEPS)
         ended, until = _ending(job, number, next_start, pricing)
         elapsed_ms: dict[Fate, int] = {}
@@ -75,6 +76,7 @@ def attempts(job: JobFacts, view: Outlook, pricing: Pricing, tallies: dict[int, 
             next_start = min(next_start, facts.started_at)
             if tree:
                 _place_the_loss(attempt, tree, facts.started_at, attempt.held_until)
+            if tree and tree.extent().first_saved_at != NEVER:
                 _count_checkpoints(attempt, job, tree)
         yield attempt
 
@@ -95,14 +97,14 @@ def _grader_costs(tally: Tally) -> tuple[Decimal | None, Decimal | None]:
     """Of all its calls, and of the lost ones."""
     whole = lost = ZERO
     unpriced = set()
-    for key, quantity in tally.quantities.items():
-        if (item := ITEMS[key.item]).rate != "grader":
+    for (fate, _, name, _, _, unit_price, list_price), quantity in tally.quantities.items():
+        if name not in _GRADER_UNITS:
             continue
-        if (price := key.list_price or key.unit_price) is None:
-            unpriced.add(key.fate)
+        if (price := list_price or unit_price) is None:
+            unpriced.add(fate)
         else:
-            whole += (amount := quantity * price / item.unit.per)
-            if key.fate == "lost":
+            whole += (amount := quantity * price / _GRADER_UNITS[name])
+            if fate == "lost":
                 lost += amount
     return None if unpriced else _rounded(whole), None if "lost" in unpriced else _rounded(lost)
 

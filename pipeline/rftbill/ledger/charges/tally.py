@@ -1,7 +1,8 @@
 """Adds up the tallies of a job's chunks, reusing those that still hold, and rounds the sums into lines."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rftbill.ledger.charges.lines import Kind, Line
 from rftbill.ledger.facts.caches import per_part
@@ -30,7 +31,7 @@ def tally(
 ) -> dict[int, Tally]:
     """By attempt. A chunk is gone through again only if it, or a rule that bears on it, has changed."""
     tallies = {}
-    for number in job.chunks if only is None else (number for number in only if number in job.chunks):
+    for number in job.chunks if only is None else filter(job.chunks.__contains__, only):
         rules, facts = fates.rules(job, number, view, pricing.terms), job.facts_of(number)
         measure = measure_for(
             pricing.books_for(number), job.org_id, job.head.model, facts.hardware, facts.gpus
@@ -54,8 +55,8 @@ def _listed(part: Span | Chunk, rules: Rules, measure: Measure) -> Tally:
     return _sum([_listed(one, rules.within(one.first, one.extent()), measure) for one in part.parts.values()])
 
 
-class _Remembered(NamedTuple):
-    inputs: tuple[object, ...]  # all that the tally depends on, but for the claims
+class _Remembered(Struct):
+    inputs: tuple[Measure, int, int]  # with the rules, all that the tally depends on
     rules: Rules
     tally: Tally
     clock_after: tuple[int, int]
@@ -63,19 +64,19 @@ class _Remembered(NamedTuple):
 
 def _tally_part(part: Span | Chunk, rules: Rules, clock: Elapsed, measure: Measure) -> Tally:
     own = rules.within(part.first, part.extent())
-    inputs = measure, own.apart_from_claims(), clock.all_steps_ms, clock.unfinished_ms
+    inputs = measure, clock.all_steps_ms, clock.unfinished_ms
     last: _Remembered | None = part.cache.tally
     if last and last.inputs == inputs and last.rules == own:
         clock.all_steps_ms, clock.unfinished_ms = last.clock_after
         return last.tally
-    if last and last.inputs == inputs and (was := last.rules.shared_fate()) and (now := own.shared_fate()):
+    alike = last and last.inputs == inputs and last.rules.apart_from_claims() == own.apart_from_claims()
+    if last and alike and (was := last.rules.shared_fate()) and (now := own.shared_fate()):
         found = _with_fate(last.tally, was, now)  # as when a checkpoint captures it, or a charge bills it
         clock.all_steps_ms, clock.unfinished_ms = last.clock_after
     elif isinstance(part, Chunk):
         found = tally_chunk(part, own, clock, measure)
     else:
         found = _sum([_tally_part(below, own, clock, measure) for below in part.parts.values()])
-    inputs = measure, shared(inputs[1]), *inputs[2:]
     part.cache.tally = _Remembered(inputs, shared(own), found, (clock.all_steps_ms, clock.unfinished_ms))
     return found
 
@@ -85,7 +86,7 @@ def _with_fate(before: Tally, was: Fate, now: Fate) -> Tally:
     elapsed_ms = {
         shared((now, when[1])) if when[0] == was else when: n for when, n in before.elapsed_ms.items()
     }
-    return Tally(quantities, elapsed_ms, *before[2:])
+    return Tally(quantities, elapsed_ms, before.cut_ms, before.commits, before.phases_ms)
 
 
 def _sum(parts: list[Tally]) -> Tally:

@@ -7,7 +7,6 @@ and the views, the API, `explain` and Grafana read that row.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from itertools import accumulate, groupby
 from typing import get_args
 
 from msgspec import Struct
@@ -21,7 +20,7 @@ from rftbill.ledger.charges.tally import price, select, tally
 from rftbill.ledger.facts.job import JobFacts
 from rftbill.ledger.names import Status
 from rftbill.ledger.prices.book_tables import Terms
-from rftbill.ledger.prices.items import GPU_TIME, TRAINING, TokenCount, item_named
+from rftbill.ledger.prices.items import GPU_TIME, ITEMS, TRAINING, TokenCount, item_named
 from rftbill.ledger.prices.price_book import PriceBook
 from rftbill.ledger.prices.pricing import Pricing
 from rftbill.ledger.rules import fates, policy, standing
@@ -30,6 +29,11 @@ from rftbill.ledger.rules.measure import Bucket, Tally, column_sums
 from rftbill.ledger.units import ZERO, half_up, to_seconds
 
 _TOKEN_COUNTS = get_args(TokenCount)
+_COUNTED_AT = {
+    name: _TOKEN_COUNTS.index(item.token_count) for name, item in ITEMS.items() if item.token_count
+}
+
+_NO_TIME = dict.fromkeys(FATES, 0)
 
 _Entries = list[tuple[Bucket, int]]
 _What = tuple[str, str, str]  # item, model and variant
@@ -94,17 +98,19 @@ class JobUsage(Struct, kw_only=True):
     @property
     def used_through(self) -> dict[str, Decimal]:
         """What was used by each month's end."""
-        so_far = accumulate(self.used_by_day.values())
-        return {day[:7]: amount for day, amount in zip(self.used_by_day, so_far, strict=True)}
+        through, so_far = {}, ZERO
+        for day, amount in self.used_by_day.items():
+            through[day[:7]] = so_far = so_far + amount
+        return through
 
     @property
     def tokens(self) -> list[PricedTokens]:
         found: dict[tuple[Fate, str], PricedTokens] = {}
         for line in self.work:
-            if count := item_named(line.item).token_count:
+            if line.item in _COUNTED_AT:
                 if not (sums := found.get(key := (line.fate, line.model))):
                     sums = found[key] = PricedTokens(*key, [0] * len(_TOKEN_COUNTS), ZERO)
-                sums.counts[_TOKEN_COUNTS.index(count)] += line.quantity
+                sums.counts[_COUNTED_AT[line.item]] += line.quantity
                 sums.amount += line.amount
         return [found[key] for key in sorted(found)]
 
@@ -116,12 +122,8 @@ def job_usage(
     pricing = account.pricing(book, books)
     terms, view = pricing.terms, fates.outlook(job, account.billing_event, pricing.terms)
     tallies = tally(job, view, pricing)
-    by_fate = _by_fate(tallies.values(), account, terms)
-    kept = [entry for fate in KEPT for entry in by_fate[fate]]
-    elapsed_ms = dict.fromkeys(FATES, 0)
-    for part in tallies.values():
-        for (fate, _), spent_ms in part.elapsed_ms.items():
-            elapsed_ms[fate] += spent_ms
+    by_fate, elapsed_ms = _by_fate(tallies.values(), account, terms)
+    kept = [*by_fate["billed"], *by_fate["captured"], *by_fate["pending"]]
 
     # Once a job has stopped and its charges cover all its work, it is worth those charges, even if
     # they were made by earlier rules.
@@ -129,12 +131,7 @@ def job_usage(
     outstanding = held or by_fate["captured"] or by_fate["pending"]
     covered = now not in ("queued", "running") and not outstanding and not uncharged(job, account)
     charges = account.billed if covered else None
-    work = _work(by_fate, charges, pricing)
-    used = sum((line.amount for line in work if line.fate in KEPT), ZERO)
-
-    by_the_hour = all(line.item != GPU_TIME.name for line in account.billed)
-    charged_seconds = sum(line.quantity for line in charges or () if line.item == TRAINING.name)
-    kept_seconds = policy.rounded_quantity(TRAINING, sum(elapsed_ms[fate] for fate in KEPT), terms)
+    work, used, pending = _work(by_fate, charges, pricing)
 
     phases_ms: dict[str, int] = {}
     for attempt in job.attempts.values():
@@ -158,13 +155,13 @@ def job_usage(
         elapsed_ms=elapsed_ms,
         free_ms=free_ms,
         phases_ms=phases_ms,
-        training_seconds=charged_seconds if charged_seconds and by_the_hour else kept_seconds,
+        training_seconds=_training_seconds(elapsed_ms, charges, terms),
         work=work,
-        losses=_losses(job, tallies, pricing),
+        losses=_losses(job, tallies, pricing) if by_fate["lost"] else [],
         attempts=list(attempts(job, view, pricing, tallies)),
         used=used,
         used_by_day=_used_by_day(kept, used, pricing),
-        pending=sum((line.amount for line in work if line.fate == "pending"), ZERO),
+        pending=pending,
         charged=total(account.billed),
         budget=standing.budget(job, book),
         flags=flags,
@@ -177,67 +174,91 @@ def waits_for_the_end(item: str, account: Account, terms: Terms) -> bool:
     return paused and policy.waits_for_the_end(item_named(item), terms)
 
 
-def _by_fate(tallies: Iterable[Tally], account: Account, terms: Terms) -> dict[Fate, _Entries]:
+def _by_fate(
+    tallies: Iterable[Tally], account: Account, terms: Terms
+) -> tuple[dict[Fate, _Entries], dict[Fate, int]]:
+    """The quantities, and the time on the wall clock."""
     found: dict[Fate, _Entries] = {fate: [] for fate in FATES}
-    for key, quantity in select(tallies, FATES):
-        waits = key.fate == "billed" and waits_for_the_end(key.item, account, terms)
-        found["captured" if waits else key.fate].append((key, quantity))
-    return found
+    elapsed_ms = _NO_TIME.copy()
+    for part in tallies:
+        for entry in part.quantities.items():
+            fate = entry[0].fate
+            waits = fate == "billed" and waits_for_the_end(entry[0].item, account, terms)
+            found["captured" if waits else fate].append(entry)
+        for (fate, _), spent_ms in part.elapsed_ms.items():
+            elapsed_ms[fate] += spent_ms
+    return found, elapsed_ms
 
 
-def _work(by_fate: dict[Fate, _Entries], charges: list[Line] | None, pricing: Pricing) -> list[PricedWork]:
-    """With `charges`, billed work is worth those and not what the book says."""
-    amounts: dict[Fate, dict[_What, Decimal]] = {}
+def _training_seconds(elapsed_ms: dict[Fate, int], charges: list[Line] | None, terms: Terms) -> int:
+    by_the_hour = charges and all(line.item != GPU_TIME.name for line in charges)
+    if by_the_hour and (
+        charged := sum(line.quantity for line in charges or () if line.item == TRAINING.name)
+    ):
+        return charged
+    return policy.rounded_quantity(TRAINING, sum(map(elapsed_ms.__getitem__, KEPT)), terms)
+
+
+def _work(
+    by_fate: dict[Fate, _Entries], charges: list[Line] | None, pricing: Pricing
+) -> tuple[list[PricedWork], Decimal, Decimal]:
+    """The lines, the worth of the kept ones, and that of the pending ones.
+
+    With `charges`, billed work is worth those and not what the book says.
+    """
+    work, used, pending = [], ZERO, ZERO
     # A bill rounds all kept work together. So that the parts add up to it, each kept fate is worth what it
     # adds to the ones before it.
     so_far: _Entries = []
     before: dict[_What, Decimal] = {}
     for fate, entries in by_fate.items():
         if fate == "billed" and charges is not None:
-            amounts[fate] = _amounts(charges)
-        elif entries and fate in KEPT:
+            worth = _amounts(charges)
+        elif not entries:
+            continue
+        elif fate in KEPT:
             so_far += entries
-            after = _amounts(price(so_far, pricing))
-            amounts[fate] = {what: amount - before.get(what, ZERO) for what, amount in after.items()}
+            worth = after = _amounts(price(so_far, pricing))
+            if before:
+                worth = {what: amount - before.get(what, ZERO) for what, amount in after.items()}
             before = after
-        elif entries:
-            amounts[fate] = _amounts(price(entries, pricing))
-
-    work = []
-    for fate, worth in amounts.items():
-        quantities = {what: 0 for what, amount in worth.items() if amount}
-        for key, quantity in by_fate[fate]:
-            what = key.item, key.model, key.variant
+        else:
+            worth = _amounts(price(entries, pricing))
+        quantities = dict.fromkeys(filter(worth.get, worth), 0)
+        for key, quantity in entries:
+            what = key[2:5]
             quantities[what] = quantities.get(what, 0) + quantity
-        work += [
-            PricedWork(fate, *what, quantities[what], worth.get(what, ZERO)) for what in sorted(quantities)
-        ]
-    return work
+        for what in sorted(quantities):
+            work.append(PricedWork(fate, *what, quantities[what], worth.get(what, ZERO)))
+        if fate in KEPT:
+            used += (added := sum(worth.values(), ZERO))
+            pending = added if fate == "pending" else pending
+    return work, used, pending
 
 
 def _amounts(lines: Iterable[Line]) -> dict[_What, Decimal]:
     sums: dict[_What, Decimal] = {}
     for line in lines:
         what = line.item, line.model, line.variant
-        sums[what] = sums.get(what, ZERO) + line.amount
+        sums[what] = sums[what] + line.amount if what in sums else line.amount
     return sums
 
 
 def _used_by_day(kept: _Entries, used: Decimal, pricing: Pricing) -> dict[str, Decimal]:
     """Each day adds what it does to the rounded total so far, so that the days add up to `used`."""
-    days = [(day, list(entries)) for day, entries in groupby(sorted(kept, key=_day_of), key=_day_of)]
+    by_day: dict[str, _Entries] = {}
+    for entry in kept:
+        by_day.setdefault(entry[0].day, []).append(entry)
+    days, added, before = sorted(by_day), {}, ZERO
     so_far: dict[Bucket, int] = defaultdict(int)
-    added, before = {}, ZERO
-    for day, entries in days[:-1]:
-        for key, quantity in entries:
+    for day in days[:-1]:
+        for key, quantity in by_day[day]:
             so_far[Bucket("billed", "", *key[2:])] += quantity
         after = total(price(so_far.items(), pricing))
         added[day], before = after - before, after
-    return added | {day: used - before for day, _ in days[-1:]}
-
-
-def _day_of(entry: tuple[Bucket, int]) -> str:
-    return entry[0].day
+    if days:
+        added[days[-1]] = used - before
+    return added
 
 
 def _losses(job: JobFacts, tallies: dict[int, Tally], pricing: Pricing) -> list[Loss]:

@@ -8,7 +8,6 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import chain, islice, zip_longest
-from typing import NamedTuple
 
 from msgspec import Raw, Struct, msgpack
 
@@ -24,7 +23,7 @@ _Group = tuple[int, str, str, int]  # step, model, variant, and how many thresho
 _COUNT, _MOST_INPUT, _PARTS = 4, 5, 6
 
 
-class Graded(NamedTuple):
+class Graded(Struct, frozen=True, gc=False):
     """Grader calls that take the same rate."""
 
     model: str

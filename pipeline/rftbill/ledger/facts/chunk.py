@@ -70,7 +70,7 @@ class Extent(NamedTuple):
     seen_at: int  # of any report
 
 
-class Outline(NamedTuple):
+class Outline(Struct, frozen=True):
     """A chunk's extent, and which steps have what. A set of steps is a bit mask: bit 0 is its first step."""
 
     worked: int  # the steps with a heartbeat, a commit or a grader call

@@ -29,7 +29,7 @@ def fold_all(job: JobFacts, run: Iterable[AnyEvent]) -> list[tuple[AnyEvent, Ref
     refused = []
     for kind, alike in groupby(run, type):
         if kind is quick.QuickHeartbeat:
-            _core_heartbeats(job, alike)
+            _heartbeats(job, alike)
             continue
         fold = _FOLDS[kind]
         for event in alike:
@@ -44,15 +44,18 @@ def _conflict(job: JobFacts, field: str, earlier: str) -> Refused:
     return Refused(field, f"conflicts with an earlier {earlier}", job.job_id)
 
 
-def _core_heartbeat(job: JobFacts, event: events.CoreHeartbeat | quick.QuickHeartbeat) -> None:
-    _core_heartbeats(job, (event,))
+def _heartbeat(job: JobFacts, event: events.CoreHeartbeat | quick.QuickHeartbeat) -> None:
+    _heartbeats(job, (event,))
 
 
-def _core_heartbeats(job: JobFacts, heartbeats: Iterable[Any]) -> None:
+def _heartbeats(job: JobFacts, heartbeats: Iterable[Any]) -> None:
     # Most events are these or grader calls, so `min`, `max` and `milliseconds` are written out.
     attempt = number = -1
     for event in heartbeats:
         if event.step != number or event.attempt != attempt:
+            if event.step == quick.NO_STEP:
+                _free_heartbeat(job, event)
+                continue
             attempt, number = event.attempt, event.step
             step = job.edit_step(attempt, number)
         at, elapsed_ms = floor(event.at * 1000.0 + 0.5), floor(event.seconds * 1000.0 + 0.5)
@@ -106,11 +109,7 @@ def _checkpoint_saved(job: JobFacts, event: events.CheckpointSaved) -> None:
 
 
 def _free_heartbeat(job: JobFacts, event: events.FreeHeartbeat) -> None:
-    at, phase = milliseconds(event.at), str(event.phase)
-    free_ms, free_times = {phase: milliseconds(event.seconds)}, {phase: (at, at)}
-    job.edit_attempt(
-        event.attempt, AttemptFacts(free_heartbeat_at=at, free_ms=free_ms, free_times=free_times)
-    )
+    job.edit_attempt(event.attempt).add_free(event.phase, milliseconds(event.seconds), milliseconds(event.at))
 
 
 def _attempt_started(job: JobFacts, event: events.AttemptStarted) -> None:
@@ -118,7 +117,7 @@ def _attempt_started(job: JobFacts, event: events.AttemptStarted) -> None:
     facts = AttemptFacts(
         milliseconds(event.at), restores, gpus=event.gpus or 0, hardware=event.hardware or ""
     )
-    if field := job.edit_attempt(event.attempt, facts):
+    if field := job.edit_attempt(event.attempt).merge(facts):
         known = job.attempts[event.attempt]
         restored = "attempt {}, step {}".format(*known.restores) if known.restores else "nothing"
         what = f"restores {restored}" if field == "restores" else f"gives {getattr(known, field)}"
@@ -126,11 +125,11 @@ def _attempt_started(job: JobFacts, event: events.AttemptStarted) -> None:
 
 
 def _worker_crashed(job: JobFacts, event: events.WorkerCrashed) -> None:
-    job.edit_attempt(event.attempt, AttemptFacts(crashed_at=milliseconds(event.at)))
+    job.edit_attempt(event.attempt).merge(AttemptFacts(crashed_at=milliseconds(event.at)))
 
 
 def _job_paused(job: JobFacts, event: events.JobPaused) -> None:
-    job.edit_attempt(event.attempt, AttemptFacts(paused_at=milliseconds(event.at)))
+    job.edit_attempt(event.attempt).merge(AttemptFacts(paused_at=milliseconds(event.at)))
     job.edit_head(Head(last_paused_at=milliseconds(event.at)))
 
 
@@ -156,10 +155,10 @@ def _job_ended(job: JobFacts, event: events.JobEnded) -> None:
 
 
 _FOLDS: dict[type, Callable[[JobFacts, Any], None]] = {
-    quick.QuickHeartbeat: _core_heartbeat,
+    quick.QuickHeartbeat: _heartbeat,
     quick.GraderCall: _grader_call,
     quick.QuickCommit: _step_committed,
-    events.CoreHeartbeat: _core_heartbeat,
+    events.CoreHeartbeat: _heartbeat,
     events.GraderUsage: _grader_usage,
     events.StepCommitted: _step_committed,
     events.CheckpointSaved: _checkpoint_saved,

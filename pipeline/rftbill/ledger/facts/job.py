@@ -5,12 +5,11 @@ people's amendments over the reports.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import ItemsView, Iterator
+from collections.abc import ItemsView, Iterable, Iterator
 from copy import copy
 from functools import reduce
-from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from rftbill.ledger.facts import digest
@@ -26,7 +25,7 @@ _UNAMENDED = Amendment()
 _NO_STEPS = Extent(None, NEVER, NEVER, NEVER, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
-class Touched(NamedTuple):
+class Touched(Struct):
     """The parts of a job that events have named, changed or not."""
 
     attempts: set[int]  # the head counts as attempt 0
@@ -35,10 +34,11 @@ class Touched(NamedTuple):
 
 class JobFacts:
     __slots__ = (
-        "_assumed",
+        "_is_view",
         "_step",
         "_trees",
         "_unsorted",
+        "amendment",
         "attempts",
         "caches",
         "chunks",
@@ -61,14 +61,18 @@ class JobFacts:
         self._unsorted = False  # whether a chunk has arrived out of order
         self.touched = Touched(set(), set())
         self.caches = Caches()
-        self._assumed: Amendment | None = None  # in a view, what stands in for the job's amendments
+        self.amendment = _UNAMENDED  # all of its amendments in one; in a view, what stands in for them
+        self._is_view = False
 
     # Changing the facts. The `edit_` methods also note what must be stored again.
 
     def merge_head(self, facts: Head) -> bool:
         """False if they conflict with those that it has."""
         self._before_a_change()
-        return self.head.merge(facts)
+        agrees = self.head.merge(facts)
+        if facts.amendments:
+            self.amendment = self._first_amendments(len(self.head.amendments))
+        return agrees
 
     def attempt(self, number: int) -> AttemptFacts:
         self._before_a_change()
@@ -78,19 +82,21 @@ class JobFacts:
 
     def chunk(self, attempt: int, index: int) -> Chunk:
         """Ask for it again if the job is read between two changes."""
-        self.attempt(attempt)
-        chunks = self.chunks.setdefault(attempt, {})
+        if (chunks := self.chunks.get(attempt)) is None:
+            self.attempt(attempt)
+            chunks = self.chunks[attempt] = {}
         if (chunk := chunks.get(index)) is None:
             self._unsorted |= index < next(reversed(chunks), 0)
             chunk = chunks[index] = Chunk(attempt, index, self.opened)
-        path = path_to(self._trees.get(attempt, chunk), chunk)
+        root = self._trees.get(attempt, chunk)
+        path = [root] if root is chunk else path_to(root, chunk)
         self._trees[attempt] = path[0]
-        self.caches.forget(path)
+        self._before_a_change(path)
         return chunk
 
-    def _before_a_change(self) -> None:
-        assert self._assumed is None, "a view shares the job's facts, and is only for reading"
-        self.caches.forget()
+    def _before_a_change(self, parts: Iterable[Span | Chunk] = ()) -> None:
+        assert not self._is_view, "a view shares the job's facts, and is only for reading"
+        self.caches.forget(parts)
 
     def add_stored(self, other: "JobFacts") -> None:
         """Take in the facts of a job that was read from storage, and has not changed since."""
@@ -104,10 +110,9 @@ class JobFacts:
         self.touched.attempts.add(0)
         return self.merge_head(facts)
 
-    def edit_attempt(self, number: int, facts: AttemptFacts) -> str:
-        """Returns the field that conflicts, if any."""
+    def edit_attempt(self, number: int) -> AttemptFacts:
         self.touched.attempts.add(number)
-        return self.attempt(number).merge(facts)
+        return self.attempt(number)
 
     def edit_step(self, attempt: int, number: int) -> StepFacts:
         last = self.caches
@@ -139,13 +144,6 @@ class JobFacts:
     def _first_amendments(self, count: int) -> Amendment:
         return reduce(Amendment.then, (one.amendment for one in self.amendments()[:count]), _UNAMENDED)
 
-    @property
-    def amendment(self) -> Amendment:
-        """All of them in one."""
-        if self._assumed is not None:
-            return self._assumed
-        return self._first_amendments(len(self.head.amendments)) if self.head.amendments else _UNAMENDED
-
     def as_if(self, amendment: Amendment) -> "JobFacts":
         """A view of the job with one more amendment."""
         return self._view(self.amendment.then(amendment))
@@ -157,7 +155,7 @@ class JobFacts:
     def _view(self, amendment: Amendment) -> "JobFacts":
         self.caches.read()  # the view fills the caches of the same chunks
         view = copy(self)
-        view._assumed, view.caches = amendment, Caches()
+        view.amendment, view._is_view, view.caches = amendment, True, Caches()
         return view
 
     # Reading the facts
@@ -169,7 +167,8 @@ class JobFacts:
     @property
     def end(self) -> End | None:
         """It may name no attempt: `policy.end_of` says which it then means."""
-        return self.amendment.end or self.head.end or self.presumed_end
+        amendment = self.amendment
+        return amendment.end or self.head.end or (self.presumed_end if amendment.presumed_dead else None)
 
     @property
     def presumed_end(self) -> End | None:
@@ -200,18 +199,23 @@ class JobFacts:
     def attempts_before(self, attempt: int) -> Iterator[int]:
         """Those that any event or amendment names, if only as restored. The newest first."""
         numbers = self._named_attempts()
-        return (numbers[index] for index in reversed(range(bisect_left(numbers, attempt))))
+        return map(numbers.__getitem__, range(bisect_left(numbers, attempt) - 1, -1, -1))
 
     @per_job
     def _named_attempts(self) -> list[int]:
-        restored = (self.facts_of(number).restores for number in {*self.attempts, *self.amendment.restores})
-        return sorted({*self.attempts, *(place[0] for place in restored if place)})
+        named = set(self.attempts)
+        for number in named.union(self.amendment.restores):
+            if restores := self.facts_of(number).restores:
+                named.add(restores[0])
+        return sorted(named)
 
     def pauses(self) -> list[tuple[int, int]]:
         """Each attempt that paused, and when, in the order of the attempts."""
-        ignored = self.amendment.ignore_pause
-        paused = ((n, facts.paused_at) for n, facts in self.attempts.items() if facts.paused_at != NEVER)
-        return sorted(pause for pause in paused if not ignored.get(pause[0]))
+        found = []
+        for number, facts in self.attempts.items():
+            if facts.paused_at != NEVER and not self.amendment.ignore_pause.get(number):
+                found.append((number, facts.paused_at))
+        return sorted(found)
 
     def tree_of(self, attempt: int) -> Span | Chunk | None:
         """Every reader of steps comes through here or `chunks_of`."""

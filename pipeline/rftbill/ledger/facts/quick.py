@@ -13,11 +13,13 @@ from msgspec import Meta, Raw, Struct, json
 
 from rftbill.events import MAX_RECORD_BYTES, CorePhase, Event, parse_event
 from rftbill.events._fields import (
+    FREE_PHASES,
     LABEL_PATTERN,
     LONGEST_SECONDS,
     MODEL_PATTERN,
     YEAR_2000,
     YEAR_2100,
+    FreePhase,
     seconds_of,
 )
 from rftbill.ids import is_id
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 else:
     _Time = Annotated[float, Meta(ge=YEAR_2000, lt=YEAR_2100)] | Annotated[datetime, Meta(tz=True)]
 _Seconds = Annotated[float, Meta(ge=0, le=LONGEST_SECONDS)]
+NO_STEP = -1  # of a heartbeat in a free phase
+_FREE_PHASES = frozenset(FREE_PHASES)
 _MOST_IDS = 50_000
 # pydantic refuses JSON that is nested 200 deep, and a number of over 4,300 digits, even in an unknown field.
 _MOST_BRACKETS, _MOST_BYTES = 190, 4300
@@ -44,8 +48,10 @@ class _StepEvent(Struct, tag_field="type", gc=False, kw_only=True):
 
 class QuickHeartbeat(_StepEvent, tag="heartbeat", kw_only=True):
     type: ClassVar[str] = "heartbeat"
+    attempt: Count
+    step: Count = NO_STEP
     worker_id: str
-    phase: CorePhase
+    phase: CorePhase | FreePhase
     seconds: _Seconds
 
 
@@ -80,6 +86,10 @@ def read_event(record: bytes, strict: bool = True) -> Event | Quick:
         if type(event) is QuickHeartbeat:
             if event.worker_id not in _ids:
                 _check_id(event.worker_id)
+            if event.phase in _FREE_PHASES:
+                event.step = NO_STEP
+            elif event.step < 0 or not event.attempt:
+                raise ValueError
         elif type(event) is GraderCall:
             model, usage, tier = _model(event.model), event.usage, event.service_tier
             event.call = known_call(model, usage, tier) or _new_call(record, model, usage, tier)

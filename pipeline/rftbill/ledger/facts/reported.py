@@ -33,7 +33,7 @@ class Head(Struct, array_like=True):
 
     def merge(self, other: "Head") -> bool:
         """False if the two disagree on the job's creation; ours then stands."""
-        self.raised_budget = _higher(self.raised_budget, other.raised_budget)
+        self.raised_budget = higher(self.raised_budget, other.raised_budget)
         self.resumed_at = max(self.resumed_at, other.resumed_at)
         self.last_paused_at = max(self.last_paused_at, other.last_paused_at)
         self.kept_calls_through = max(self.kept_calls_through, other.kept_calls_through)
@@ -50,11 +50,11 @@ class Head(Struct, array_like=True):
         self.last_created_at = max(self.last_created_at, other.last_created_at, other.created_at)
         self.project_id = max(self.project_id, other.project_id)
         self.total_steps = max(self.total_steps, other.total_steps)
-        self.budget = _higher(self.budget, other.budget)
+        self.budget = higher(self.budget, other.budget)
         return True
 
 
-def _higher(one: Decimal | None, other: Decimal | None) -> Decimal | None:
+def higher(one: Decimal | None, other: Decimal | None) -> Decimal | None:
     return other if one is None else one if other is None else max(one, other)
 
 
@@ -71,6 +71,15 @@ class AttemptFacts(Struct, array_like=True):
     gpus: int | float = 0  # 0 if not reported; a whole number is an int, as its hash needs
     hardware: str = ""
     free_times: dict[str, tuple[int, int]] = {}  # of each free phase's earliest and latest heartbeat
+
+    def add_free(self, phase: str, elapsed_ms: int, at: int) -> None:
+        """One heartbeat in a free phase. It does as `merge` would, at a third of the cost."""
+        if at > self.free_heartbeat_at:
+            self.free_heartbeat_at = at
+        if elapsed_ms > self.free_ms.setdefault(phase, 0):
+            self.free_ms[phase] = elapsed_ms
+        first, last = self.free_times.get(phase, (at, at))
+        self.free_times[phase] = at if at < first else first, at if at > last else last
 
     def merge(self, other: "AttemptFacts") -> str:
         """Returns the field in which the two starts disagree, if any; our start then stands."""

@@ -14,6 +14,7 @@ def minor_unit(currency: str) -> int | None:
         return None
 
 
+@cache
 def decimals_of(currency: str) -> int:
     """Amounts are stored with two decimals, which an already published book in any other currency keeps."""
     return 0 if minor_unit(currency) == 0 else 2

@@ -51,9 +51,11 @@ def _early_report(chunk: Chunk, started_at: int, restored: int | None) -> EarlyR
 
 def in_doubt(job: JobFacts) -> frozenset[int]:
     """The attempts whose early report will hold the job, since no person has accepted it."""
+    if not (reports := early_reports(job)):
+        return frozenset()
     return frozenset(
         attempt
-        for attempt, report in early_reports(job).items()
+        for attempt, report in reports.items()
         if f"before_the_start:{attempt}:{report.at}" not in job.amendment.accepts
     )
 
@@ -86,16 +88,26 @@ def last_report_at(job: JobFacts, now: int) -> int:
     """The latest time that is not after `now`, in any report but an end; or else 0."""
     times = [job.head.created_at, job.head.resumed_at, job.head.last_paused_at]
     times += (last_report_of(job, number, now) for number in job.attempts)
-    return max((at for at in times if at <= now and at != NEVER), default=0)
+    return latest(times, now)
 
 
 def last_report_of(job: JobFacts, attempt: int, now: int) -> int:
     """The same for one attempt."""
     facts, seen_at = job.facts_of(attempt), job.extent(attempt).seen_at
     times = [facts.started_at, facts.crashed_at, facts.paused_at, facts.free_heartbeat_at]
-    times += (at for both in facts.free_times.values() for at in both)
+    for both in facts.free_times.values():
+        times += both
     times += (seen_at,) if seen_at <= now else _step_times(job, attempt, now)
-    return max((at for at in times if at <= now and at != NEVER), default=0)
+    return latest(times, now)
+
+
+def latest(times: list[int], by: int = NEVER) -> int:
+    """Of those that are known and not after `by`; or else 0."""
+    found = 0
+    for at in times:
+        if found < at <= by and at != NEVER:
+            found = at
+    return found
 
 
 def _step_times(job: JobFacts, attempt: int, now: int) -> Iterator[int]:

@@ -26,6 +26,7 @@ KEPT: tuple[Fate, ...] = ("billed", "captured", "pending")
 Claims = dict[int, Claim]  # by attempt
 NO_STEP = Claim()
 EVERY_STEP = Claim(whole_up_to=NEVER)
+_A_CRASH = Ending("crash", NEVER)
 
 
 def claims_at(job: JobFacts, event: BillingEvent, terms: Terms, from_attempt: int = 0) -> Claims:
@@ -49,34 +50,42 @@ def union(before: Claim, after: Claim) -> Claim:
 
 def unstarted(job: JobFacts, attempts: Iterable[int]) -> list[int]:
     """Those whose `attempt_started` has not arrived. Attempt 0 has none."""
-    return sorted(number for number in attempts if number and job.facts_of(number).started_at == NEVER)
+    return sorted([number for number in attempts if number and job.facts_of(number).started_at == NEVER])
 
 
-class Outlook(NamedTuple):
+class Outlook(Struct, frozen=True):
     """The three claims on each attempt that decide its steps' fates."""
 
     billed: Claims
     captured: Claims
     pending: Claims
     complete: bool = True  # False while a missing `attempt_started` leaves some fates a guess
-    unclocked: frozenset[int] = (
-        frozenset()
-    )  # attempts that count by their reported time until a person decides
+    # The attempts that count by their reported time until a person decides.
+    unclocked: frozenset[int] = frozenset()
 
 
 def outlook(job: JobFacts, charged: BillingEvent | None, terms: Terms) -> Outlook:
     """The job as it stands, where `charged` is its last billing event to have been charged."""
     billed, end = claims_at(job, charged, terms) if charged else {}, policy.end_of(job)
-    started = (number for number, attempt in job.attempts.items() if attempt.started_at != NEVER)
-    newest = end.attempt if end else max(started, default=0)
+    newest = end.attempt if end else _newest_started(job)
     ended = policy.ending(job, newest, terms)
-    captured = dict(policy.billable_steps(job, newest, ended or Ending("crash", NEVER), terms))
+    captured = dict(policy.billable_steps(job, newest, ended or _A_CRASH, terms))
     pending = captured | ({} if ended else {newest: EVERY_STEP})
     # Until an attempt's start says what it restored, neither its work nor earlier work is known to be lost.
-    missing = max(unstarted(job, captured), default=0)
-    unsure = [n for n in job.chunks if n not in pending and (n < missing or (n > newest and not end))]
-    pending |= dict.fromkeys(unsure, EVERY_STEP)
-    return Outlook(billed, captured, pending, not unsure and not missing, clocks.in_doubt(job))
+    missing = waiting[-1] if (waiting := unstarted(job, captured)) else 0
+    complete = not missing
+    for number in job.chunks:
+        if number not in pending and (number < missing or (number > newest and not end)):
+            pending[number], complete = EVERY_STEP, False
+    return Outlook(billed, captured, pending, complete, clocks.in_doubt(job))
+
+
+def _newest_started(job: JobFacts) -> int:
+    newest = 0
+    for number, attempt in job.attempts.items():
+        if number > newest and attempt.started_at != NEVER:
+            newest = number
+    return newest
 
 
 class Rules(NamedTuple):
@@ -143,7 +152,7 @@ def rules(job: JobFacts, number: int, view: Outlook, terms: Terms) -> Rules:
     )
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True, gc=False):
     """A step's tokens and `counted_ms` of its time meet `fate`. The rest of `reported_ms` is excluded."""
 
     number: int
@@ -164,35 +173,38 @@ class Elapsed(Struct):
 
 def verdicts(chunk: Chunk, by: Rules, clock: Elapsed) -> Iterator[Verdict]:
     """The fate of each step in a chunk. An attempt's chunks go through here in order, with one `clock`."""
-    for number, step in sorted(chunk.open().steps.items()):
+    clock_started_at, started_at, restored_step, highest_commit, stopped_at, billed, captured, pending = by
+    steps = chunk.open().steps
+    for number in sorted(steps):
+        step = steps[number]
         began, reported_ms = policy.step_began(step), policy.step_time(step)
         if began == NEVER:
             continue  # only its checkpoint is known
-        if policy.repeats_restored_work(number, by.restored_step):
-            yield Verdict(number, step, max(began, by.started_at), reported_ms, 0, 0, "excluded")
+        if policy.repeats_restored_work(number, restored_step):
+            yield Verdict(number, step, max(began, started_at), reported_ms, 0, 0, "excluded")
             continue
-        clock_ms = policy.time_within_the_clock(step, by.clock_started_at, clock.all_steps_ms)
-        turn_began = by.clock_started_at + clock.all_steps_ms if by.started_at else 0
-        if by.highest_commit and number > by.highest_commit.step:
-            since_ms = policy.time_since_the_last_commit(step, by.highest_commit.at, clock.unfinished_ms)
+        clock_ms = policy.time_within_the_clock(step, clock_started_at, clock.all_steps_ms)
+        turn_began = clock_started_at + clock.all_steps_ms if started_at else 0
+        if highest_commit and number > highest_commit.step:
+            since_ms = policy.time_since_the_last_commit(step, highest_commit.at, clock.unfinished_ms)
             clock_ms, turn_began = (
                 min(clock_ms, since_ms),
-                max(turn_began, by.highest_commit.at + clock.unfinished_ms),
+                max(turn_began, highest_commit.at + clock.unfinished_ms),
             )
             clock.unfinished_ms += clock_ms
         clock.all_steps_ms += clock_ms
 
         fate: Fate
         asked = number, began, clock_ms, turn_began
-        counted_ms = by.pending.billable_time(*asked)
+        counted_ms = pending.billable_time(*asked)
         if counted_ms is None:
-            fate, counted_ms = ("excluded", 0) if began > by.stopped_at else ("lost", clock_ms)
-        elif by.billed.billable_time(*asked) == counted_ms:
+            fate, counted_ms = ("excluded", 0) if began > stopped_at else ("lost", clock_ms)
+        elif billed.billable_time(*asked) == counted_ms:
             fate = "billed"
         else:
-            fate = "pending" if by.captured.billable_time(*asked) is None else "captured"
+            fate = "pending" if captured.billable_time(*asked) is None else "captured"
         assert 0 <= counted_ms <= clock_ms <= reported_ms, "no rule adds time to a step"
-        dated = policy.step_dated(step, clock_ms, by.started_at, turn_began)
-        if began <= by.stopped_at < dated:  # it was under way at the ending, whatever a fast clock says
-            dated = by.stopped_at - counted_ms
+        dated = policy.step_dated(step, clock_ms, started_at, turn_began)
+        if began <= stopped_at < dated:  # it was under way at the ending, whatever a fast clock says
+            dated = stopped_at - counted_ms
         yield Verdict(number, step, dated, reported_ms, clock_ms, counted_ms, fate)

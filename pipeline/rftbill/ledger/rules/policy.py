@@ -68,22 +68,27 @@ def first_new_step_began(job: JobFacts, attempt: int) -> int | None:
     above = -1 if restored is None else restored
     first_commit_at = job.first_commit_at(attempt, above)
     started_at = start_or_0(job, attempt)
-    times = (_first_began(chunk, above, first_commit_at, started_at) for _, chunk in job.chunks_of(attempt))
-    return next((began for began in times if began != NEVER), None)
+    for _, chunk in job.chunks_of(attempt):
+        if (began := _first_began(chunk, above, first_commit_at, started_at)) != NEVER:
+            return began
+    return None
 
 
 @per_part
 def _first_began(chunk: Chunk, above: int, by: int, started_at: int) -> int:
-    def began(step: StepFacts) -> int:
-        # Reports that reach back before the start have a slow clock or a wrong unit, so go by the others.
-        by_its_last = last_timed_at(step) - step_time(step)
-        if by_its_last + SKEW_MS < started_at <= step.first_at <= last_timed_at(step):
-            return step.first_at
-        return by_its_last if step.first_at < started_at else _timed_from(step)
-
     steps = chunk.open().steps
-    times = (began(steps[number]) for number in sorted(steps) if number > above)
-    return next((at for at in times if at <= by and at != NEVER), NEVER)
+    for number in sorted(steps):
+        if number > above and (at := _began_since(steps[number], started_at)) <= by and at != NEVER:
+            return at
+    return NEVER
+
+
+def _began_since(step: StepFacts, started_at: int) -> int:
+    """Reports that reach back before the start have a slow clock or a wrong unit, so go by the others."""
+    by_its_last = last_timed_at(step) - step_time(step)
+    if by_its_last + SKEW_MS < started_at <= step.first_at <= last_timed_at(step):
+        return step.first_at
+    return by_its_last if step.first_at < started_at else _timed_from(step)
 
 
 def time_within_the_clock(step: StepFacts, clock_started_at: int, earlier_steps_ms: int) -> int:
@@ -91,7 +96,8 @@ def time_within_the_clock(step: StepFacts, clock_started_at: int, earlier_steps_
     if clock_started_at == NEVER:
         return step_time(step)  # for live figures only: nothing is charged until `attempt_started` arrives
     room_ms = last_timed_at(step) - clock_started_at - earlier_steps_ms
-    return max(0, min(step_time(step), room_ms))
+    time_ms = step_time(step)
+    return time_ms if time_ms <= room_ms else max(0, room_ms)
 
 
 def time_since_the_last_commit(step: StepFacts, highest_commit_at: int, earlier_unfinished_ms: int) -> int:
@@ -139,9 +145,9 @@ def ending(job: JobFacts, attempt: int, terms: Terms) -> Ending | None:
     """The first of the attempt's crash, its pause, and a job's end that names it. Ties go in that order."""
     facts, end = job.facts_of(attempt), end_of(job)
     ended_at = end.at if end and end.attempt == attempt else NEVER
-    first = min(facts.crashed_at, facts.paused_at, ended_at)
-    if first == NEVER:
+    if facts.crashed_at == facts.paused_at == ended_at == NEVER:
         return None
+    first = min(facts.crashed_at, facts.paused_at, ended_at)
     if first == facts.crashed_at:
         return Ending("crash", first)
     if first == facts.paused_at or end is None:
@@ -207,6 +213,9 @@ class Claim(NamedTuple):
         return max(0, min(time_ms, self.begun_by - max(began, turn_began)))
 
 
+_NO_ANCESTOR = None, Claim()
+
+
 def own_steps(job: JobFacts, attempt: int, ended: Ending) -> Claim:
     """Group 1. After a crash, those up to its highest checkpoint; else every step that had begun."""
     if ended.is_crash:
@@ -245,12 +254,12 @@ def billable_steps(job: JobFacts, attempt: int, ended: Ending, terms: Terms) -> 
     """The three groups together: one claim on each attempt that has any, the newest attempt first."""
     yield attempt, own_steps(job, attempt, ended)
     ancestry = steps_built_on(job, attempt)
-    ancestor, built_on = next(ancestry, (None, Claim()))
+    ancestor, built_on = next(ancestry, _NO_ANCESTOR)
     for earlier in job.attempts_before(attempt):
         cut_short = steps_cut_short(job, earlier, terms)
         if earlier == ancestor:
             yield earlier, counted_once(built_on, cut_short or Claim())
-            ancestor, built_on = next(ancestry, (None, Claim()))
+            ancestor, built_on = next(ancestry, _NO_ANCESTOR)
         elif cut_short:
             yield earlier, cut_short
 

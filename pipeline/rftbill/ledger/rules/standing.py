@@ -1,17 +1,20 @@
 """How a job stands: its status, its budget, how far it has come, why work was lost, and its flags."""
 
 from decimal import Decimal
+from itertools import compress
 
 from rftbill.ledger.facts.job import JobFacts
+from rftbill.ledger.facts.reported import higher
 from rftbill.ledger.names import Status
 from rftbill.ledger.prices.book_tables import Terms
 from rftbill.ledger.prices.price_book import PriceBook
 from rftbill.ledger.rules import fates, policy
-from rftbill.ledger.rules.clocks import NOTABLE_CUT_MS
+from rftbill.ledger.rules.clocks import NOTABLE_CUT_MS, latest
 from rftbill.ledger.rules.fates import Outlook
 from rftbill.ledger.rules.measure import Bucket, Tally
 from rftbill.ledger.units import NEVER
 
+_FLAGS = "wall_clock_cut", "commit_gap", "missing_start", "unpriced", "wrong_clock", "presumed_dead"
 _LOSS_CAUSES = {"crash": "crash", "failed": "failure", "silence": "silence"}
 
 
@@ -27,7 +30,7 @@ def status(job: JobFacts) -> Status:
 
 def budget(job: JobFacts, book: PriceBook) -> Decimal | None:
     own = book.default_budget if job.head.budget is None else job.head.budget
-    return max((amount for amount in (own, job.head.raised_budget) if amount is not None), default=None)
+    return higher(own, job.head.raised_budget)
 
 
 def latest_step(job: JobFacts, number: int) -> int:
@@ -48,7 +51,7 @@ def last_seen_at(job: JobFacts) -> int:
     for number, attempt in job.attempts.items():
         times += attempt.started_at, attempt.crashed_at, attempt.paused_at, attempt.free_heartbeat_at
         times.append(job.extent(number).seen_at)
-    return max(at for at in times if at != NEVER)
+    return latest(times)
 
 
 def loss_cause(job: JobFacts, number: int, terms: Terms) -> str:
@@ -59,18 +62,15 @@ def loss_cause(job: JobFacts, number: int, terms: Terms) -> str:
 def flags(
     job: JobFacts, view: Outlook, tallies: dict[int, Tally], kept: list[tuple[Bucket, int]]
 ) -> list[str]:
-    def has_gap(number: int) -> bool:
-        commit, claim = job.highest_commit(number), view.captured.get(number, fates.NO_STEP)
-        needed = max(commit.step if commit else 0, claim.whole_up_to or 0)
-        commits = tallies[number].commits if number in tallies else 0
-        return commits < needed - (job.restored_step(number) or 0)
-
-    found = {
-        "wall_clock_cut": any(part.cut_ms >= NOTABLE_CUT_MS for part in tallies.values()),
-        "commit_gap": any(map(has_gap, job.attempts)),
-        "missing_start": not view.complete,
-        "unpriced": any(key.unit_price is None for key, _ in kept),
-        "wrong_clock": bool(view.unclocked),
-        "presumed_dead": bool(job.presumed_end),
-    }
-    return [flag for flag, raised in found.items() if raised]
+    was_cut = has_gap = unpriced = False
+    for number in job.attempts:
+        commits, needed = 0, view.captured.get(number, fates.NO_STEP).whole_up_to or 0
+        if part := tallies.get(number):
+            was_cut |= part.cut_ms >= NOTABLE_CUT_MS
+            commits, commit = part.commits, job.highest_commit(number)
+            needed = commit.step if commit and commit.step > needed else needed
+        has_gap |= commits < needed and commits < needed - (job.restored_step(number) or 0)
+    for key, _ in kept:
+        unpriced |= key.unit_price is None
+    raised = was_cut, has_gap, not view.complete, unpriced, view.unclocked, job.presumed_end
+    return list(compress(_FLAGS, raised))

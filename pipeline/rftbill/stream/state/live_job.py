@@ -48,7 +48,7 @@ class LiveJob(JobFacts):
     @property
     def changed(self) -> bool:
         """Whether it has changed since a flush last wrote it."""
-        return any(self.touched)
+        return bool(self.touched.attempts or self.touched.chunks)
 
     def usage(self, books: Books) -> JobUsage:
         return job_usage(self, self.account, books.newest, books.by_version, held=bool(self.hold))
@@ -89,20 +89,21 @@ class LiveJob(JobFacts):
 
     def bears_on_charges(self, touched: Touched) -> bool:
         """Whether the job may now owe something else. New steps after a pause matter only once it ends."""
-        return bool(touched.attempts or self.end or is_back_from_the_dead(self, self.account)) or any(
-            number <= self._billing_attempt for number, _ in touched.chunks
-        )
+        if touched.attempts or self.end or is_back_from_the_dead(self, self.account):
+            return True
+        return bool(touched.chunks) and min(touched.chunks)[0] <= self._billing_attempt
 
     def due(self) -> Due | None:
         """What there is to decide about the job as it stands, if anything."""
         events = policy.billing_events(self)
-        self._billing_attempt = max((event.attempt for event in events), default=-1)
+        self._billing_attempt = max(event.attempt for event in events) if events else -1
         if events or self.commands or self.missing or self.hold or self.account.charges:
             return Due(events[-1].position if events else -1, frozenset(self.commands))
         return None
 
     def chunk(self, attempt: int, index: int) -> Chunk:
-        self.newest_chunk = max(self.newest_chunk, (attempt, index))
+        if (attempt, index) > self.newest_chunk:
+            self.newest_chunk = attempt, index
         return super().chunk(attempt, index)
 
     def close_chunks(self) -> None:

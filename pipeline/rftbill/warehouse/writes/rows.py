@@ -8,7 +8,7 @@ from rftbill.ledger.charges.usage import JobUsage
 from rftbill.ledger.facts.job import JobFacts
 from rftbill.ledger.prices.items import TokenCount
 from rftbill.ledger.rules.version import RULES
-from rftbill.ledger.units import NEVER, datetime_or_none, to_datetime, to_seconds
+from rftbill.ledger.units import datetime_or_none, to_datetime, to_seconds
 from rftbill.warehouse.client import Row
 
 ARCHIVE_COLUMNS = (
@@ -47,7 +47,7 @@ def decision_row(decision: Charge | Declined, origin: Origin, record: bytes) -> 
 
 def job_row(job: JobFacts, account: Account, usage: JobUsage) -> Row:
     """All of a `store_jobs` row that the ledger knows."""
-    head = job.head
+    head, end, elapsed_ms = job.head, job.end, usage.elapsed_ms
     return {
         "job_id": job.job_id,
         "org_id": job.org_id or account.org_id,
@@ -57,15 +57,19 @@ def job_row(job: JobFacts, account: Account, usage: JobUsage) -> Row:
         "model": head.model,
         "status": usage.status,
         "created_at": datetime_or_none(head.created_at),
-        "ended_at": datetime_or_none(job.end.at if job.end else NEVER),
+        "ended_at": to_datetime(end.at) if end else None,
         "last_seen_at": to_datetime(usage.last_seen_at),
         "attempt": usage.attempt,
         "step": usage.step,
         "kept_step": usage.kept_step,
         "total_steps": head.total_steps or None,
-        **{f"{fate}_seconds": to_seconds(elapsed_ms) for fate, elapsed_ms in usage.elapsed_ms.items()},
+        "billed_seconds": to_seconds(elapsed_ms["billed"]),
+        "captured_seconds": to_seconds(elapsed_ms["captured"]),
+        "pending_seconds": to_seconds(elapsed_ms["pending"]),
+        "lost_seconds": to_seconds(elapsed_ms["lost"]),
+        "excluded_seconds": to_seconds(elapsed_ms["excluded"]),
         "free_seconds": to_seconds(usage.free_ms),
-        "phase_seconds": {phase: to_seconds(elapsed_ms) for phase, elapsed_ms in usage.phases_ms.items()},
+        "phase_seconds": {phase: to_seconds(spent_ms) for phase, spent_ms in usage.phases_ms.items()},
         "training_seconds": usage.training_seconds,
         "work": [
             {
