@@ -77,7 +77,9 @@ def main(minutes: float, rate: int) -> None:
                     assert answer.status_code in ((200, 404) if may_be_missing else (200,)), answer.text
                 gateway.json("GET", f"organizations/{latest['org_id']}")
             for name, pid in pids.items():
-                sizes[name].append(psutil.Process(pid).memory_info().rss / 2**20)
+                # Without the pages of files, which the kernel may drop, and so hide a leak.
+                memory = psutil.Process(pid).memory_info()
+                sizes[name].append((memory.rss - memory.shared) / 2**20)
             retired.append(worker.metric(RETIRED))
             if len(retired) % 60 == 0:
                 now = ", ".join(f"{name} {own[-1]:.0f} MiB" for name, own in sizes.items())
