@@ -14,16 +14,11 @@ from rftbill.ledger.units import NEVER
 from rftbill.upgrade.logs import ADMISSIONS
 from rftbill.warehouse.client import OF_ORGS, Warehouse
 from rftbill.warehouse.customers.limits import STALE
+from rftbill.warehouse.months.open_work import job_amounts
 
-_LAST_CLAIMS = f"SELECT org_id, max(position) FROM store_admissions WHERE {OF_ORGS} GROUP BY org_id"
+_LAST_CLAIMS = f"SELECT org_id, max(position) FROM store_admissions PREWHERE {OF_ORGS} GROUP BY org_id"
 _REPORTED = """if(has(flags, 'presumed_dead'), 'paused', status), attempt, budget_usd, used_amount,
     charged_amount, toUnixTimestamp64Milli(last_seen_at)"""
-_UNFINISHED = f"""
-SELECT record, toUnixTimestamp64Milli(now64()), {_REPORTED} FROM (
-    SELECT org_id, job_id, argMax(record, position) AS record FROM store_admissions
-    WHERE {OF_ORGS} GROUP BY org_id, job_id
-) AS claims LEFT JOIN (SELECT * FROM store_job_amounts_now WHERE {OF_ORGS}) AS jobs USING (org_id, job_id)
-WHERE status IN ('', 'queued', 'running', 'paused') OR has(flags, 'presumed_dead')"""
 
 
 class Reservations(Struct):
@@ -43,10 +38,16 @@ class Reservations(Struct):
         return list(found.values())
 
 
-def reservations(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Reservations]:
+def reservations(warehouse: Warehouse, org_ids: Iterable[str], moves: bool) -> dict[str, Reservations]:
     """Claims are copied in order, so the second read has all up to the last that the first one saw."""
     found = {org_id: Reservations(last) for org_id, last in warehouse.stream_for(org_ids, _LAST_CLAIMS)}
-    for record, now, *fields in warehouse.stream_for(found, _UNFINISHED):
+    unfinished = f"""
+    SELECT record, toUnixTimestamp64Milli(now64()), {_REPORTED} FROM (
+        SELECT org_id, job_id, argMax(record, position) AS record FROM store_admissions
+        PREWHERE {OF_ORGS} GROUP BY org_id, job_id
+    ) AS claims LEFT JOIN (SELECT * FROM {job_amounts(moves)} {OF_ORGS}) AS jobs USING (org_id, job_id)
+    WHERE status IN ('', 'queued', 'running', 'paused') OR has(flags, 'presumed_dead')"""
+    for record, now, *fields in warehouse.stream_for(found, unfinished):
         claim, job = _claim(record), Reported(*fields)
         if reserved := reservation(claim, job if job.status else None, now):
             own = found[claim.org_id]
@@ -75,19 +76,20 @@ def latest_claims(warehouse: Warehouse) -> list[Claim]:
 
 
 def stored_claim(warehouse: Warehouse, job_id: str) -> Claim | None:
-    sql = "SELECT record FROM store_admissions WHERE job_id = {job:String} ORDER BY position DESC LIMIT 1"
-    return next((_claim(row["record"]) for row in warehouse.query(sql, job=job_id)), None)
+    sql = "SELECT position, record FROM store_admissions PREWHERE job_id = {job:String}"
+    rows = list(warehouse.stream(sql, job=job_id))
+    return _claim(max(map(tuple, rows))[1]) if rows else None
 
 
 def stored_job(warehouse: Warehouse, job_id: str) -> tuple[str, Reported | None]:
     """Its organisation, if that is known, and the job."""
-    sql = f"SELECT org_id, {_REPORTED} FROM store_jobs FINAL WHERE job_id = {{job:String}}"
+    sql = f"SELECT org_id, {_REPORTED} FROM store_jobs FINAL PREWHERE job_id = {{job:String}}"
     rows = [(row[0], Reported(*row[1:])) for row in warehouse.stream(sql, job=job_id)]
     return rows[0] if rows else ("", None)
 
 
 def stored_funds(warehouse: Warehouse, org_id: str) -> Funds | None:
     """None without a limit."""
-    sql = f"""SELECT available, reserving, last_claim, {STALE}
-        FROM store_balances FINAL WHERE org_id = {{org:String}} AND kind != ''"""
-    return next((Funds(*row) for row in list(warehouse.stream(sql, org=org_id))), None)
+    sql = f"""SELECT kind, available, reserving, last_claim, {STALE}
+        FROM store_balances FINAL PREWHERE org_id = {{org:String}}"""
+    return next((Funds(*row) for kind, *row in list(warehouse.stream(sql, org=org_id)) if kind), None)

@@ -5,7 +5,7 @@ the time before its reading began, so the row that stands was begun after the la
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
@@ -19,15 +19,15 @@ from rftbill.kafka.formats.close_record import decode_entry
 from rftbill.ledger.units import ZERO
 from rftbill.warehouse.client import OF_ORGS, Row, Warehouse, pages
 from rftbill.warehouse.customers.admissions import reservations
-from rftbill.warehouse.months.open_work import open_work
+from rftbill.warehouse.months.open_work import has_moves, open_work
 from rftbill.warehouse.months.selection import latest_close
 
-_ENTRIES = "store_entries FINAL WHERE type IN ('grant', 'void', 'limit')"
+_ENTRIES = "store_entries FINAL PREWHERE type IN ('grant', 'void', 'limit')"
 # A clock that is set back must not leave a row that nothing can replace.
 _BEGIN = f"""
 SELECT greatest(toUInt64(toUnixTimestamp64Micro(now64(6))), max(version) + 1) AS next,
     toDate(now('UTC')) AS today, groupUniqArray(org_id) AS stored
-FROM store_balances WHERE {OF_ORGS}"""
+FROM store_balances PREWHERE {OF_ORGS}"""
 _OUTDATED = f"""
 SELECT org_id FROM (
     SELECT org_id, toInt64(position) AS entered, -1 AS seen, false AS old FROM {_ENTRIES}
@@ -52,7 +52,7 @@ class StoredBalance(NamedTuple):
 
 def stored_balance(warehouse: Warehouse, org_id: str) -> StoredBalance:
     sql = """SELECT balance, owed, grants, kind, day, amount, used, state
-        FROM store_balances FINAL WHERE org_id = {org:String}"""
+        FROM store_balances FINAL PREWHERE org_id = {org:String}"""
     for row in warehouse.query(sql, org=org_id):
         grants = [one | {"remaining": one["amount"] - one["drawn"] - one["lapsed"]} for one in row["grants"]]
         limit = row | {"period": f"{row['day']:%Y-%m}"} if row["kind"] else None
@@ -80,8 +80,12 @@ def refresh(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Balance]:
     found = {}
     for page in pages(org_ids):
         version, today, stored = warehouse.query(_BEGIN, ids=page)[0].values()
-        closed, accounts = _accounts(warehouse, page, stored)
-        reserved = reservations(warehouse, accounts)
+        entries = {org_id: [] for org_id in stored} | stored_entries(warehouse, page)
+        if not entries:
+            continue
+        closed, moves = latest_close(warehouse), has_moves(warehouse, entries)
+        accounts = _accounts(warehouse, entries, closed, moves)
+        reserved = reservations(warehouse, entries, moves)
         basis, rows = {"closed": closed.period if closed else "", "version": version}, []
         for org_id, own in accounts.items():
             held = reserved[org_id]
@@ -93,21 +97,16 @@ def refresh(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Balance]:
 
 
 def account(warehouse: Warehouse, org_id: str) -> Account:
-    return _accounts(warehouse, [org_id], [org_id])[1][org_id]
+    entries = {org_id: stored_entries(warehouse, [org_id])[org_id]}
+    return _accounts(warehouse, entries, latest_close(warehouse), moves=True)[org_id]
 
 
 def _accounts(
-    warehouse: Warehouse, org_ids: Iterable[str], wanted: Iterable[str]
-) -> tuple[Closed | None, dict[str, Account]]:
-    """As of the latest close. Of the organisations with no grant or limit, it has only those `wanted`."""
-    entries: dict[str, list[Entry]] = {org_id: [] for org_id in wanted}
-    entries |= stored_entries(warehouse, org_ids)
-    if not entries:
-        return None, {}
-    closed = latest_close(warehouse)
+    warehouse: Warehouse, entries: Mapping[str, Sequence[Entry]], closed: Closed | None, moves: bool
+) -> dict[str, Account]:
     opened = _openings(warehouse, entries, closed) if closed else {}
-    jobs = open_work(warehouse, entries, closed)
-    return closed, {org: Account(opened.get(org, {}), own, jobs.get(org, [])) for org, own in entries.items()}
+    jobs = open_work(warehouse, entries, closed, moves=moves)
+    return {org: Account(opened.get(org, {}), own, jobs.get(org, [])) for org, own in entries.items()}
 
 
 def stored_entries(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, list[Entry]]:
@@ -121,7 +120,7 @@ def stored_entries(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, li
 
 def _openings(warehouse: Warehouse, org_ids: Iterable[str], closed: Closed) -> dict[str, Opening]:
     sql = f"""SELECT period, {", ".join(Movement.__struct_fields__)} FROM store_grant_movements FINAL
-        WHERE {OF_ORGS} AND period <= '{closed.period}' ORDER BY period"""
+        PREWHERE {OF_ORGS} AND period <= '{closed.period}' ORDER BY period"""
     return openings((period, Movement(*fields)) for period, *fields in warehouse.stream_for(org_ids, sql))
 
 

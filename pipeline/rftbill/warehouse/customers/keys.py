@@ -38,10 +38,10 @@ class ApiKey(Struct, frozen=True):
         return f"{self.org_id}, {self.project_id}" if self.project_id else self.org_id or self.name
 
 
-def _select(warehouse: Warehouse, condition: str, value: str) -> list[ApiKey]:
-    columns = ", ".join(ApiKey.__struct_fields__)
-    sql = f"SELECT {columns} FROM store_api_keys FINAL WHERE {condition} ORDER BY org_id, created_at, key_id"
-    return [ApiKey(**row) for row in warehouse.query(sql, value=value)]
+def _select(warehouse: Warehouse, clause: str, value: str) -> list[ApiKey]:
+    sql = f"SELECT {', '.join(ApiKey.__struct_fields__)} FROM store_api_keys FINAL {clause}"
+    found = (ApiKey(**row) for row in warehouse.query(sql, value=value))
+    return sorted(found, key=lambda key: (key.org_id, key.created_at, key.key_id))
 
 
 def hashed(key: str) -> str:
@@ -85,7 +85,7 @@ def revoke(warehouse: Warehouse, id_or_key: str) -> ApiKey:
     if not _KEY_ID.fullmatch(key_id):
         # It may be most of a key, so it is not shown.
         raise Invalid("give a whole key, or its id: 12 hexadecimal digits, as in `rftbill keys list`")
-    if not (found := _select(warehouse, "key_id = {value:String}", key_id)):
+    if not (found := _select(warehouse, "WHERE key_id = {value:String}", key_id)):
         raise Unknown(f"there is no key {key_id}: see `rftbill keys list`")
     stored = found[0]
     if stored.revoked_at is None:
@@ -104,15 +104,15 @@ def revoke_named(warehouse: Warehouse, org_id: str, name: str, *, keep_newest: b
 
 def keys_of(warehouse: Warehouse, org_id: str = "") -> list[ApiKey]:
     """Of one organisation, or of all."""
-    return _select(warehouse, "{value:String} IN ('', org_id)", org_id)
+    return _select(warehouse, "WHERE {value:String} IN ('', org_id)", org_id)
 
 
 def keys_of_staff(warehouse: Warehouse) -> list[ApiKey]:
     """The live keys that have a role."""
-    return _select(warehouse, "role != {value:String} AND NOT revoked", "")
+    return _select(warehouse, "WHERE role != {value:String} AND NOT revoked", "")
 
 
 def live_key(warehouse: Warehouse, key: str) -> ApiKey | None:
     """None if the key is wrong or revoked. Never cached, so that a revocation takes effect at once."""
-    found = _select(warehouse, "key_hash = {value:String}", hashed(key)) if _KEY.fullmatch(key) else []
+    found = _KEY.fullmatch(key) and _select(warehouse, "PREWHERE key_hash = {value:String}", hashed(key))
     return found[0] if found and found[0].revoked_at is None else None

@@ -1,8 +1,8 @@
 """Organisations' limits as they stand, and the alerts that have gone out for them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rftbill.errors import Unreachable
 from rftbill.warehouse.client import OF_JOBS, OF_ORGS, Warehouse
@@ -23,30 +23,30 @@ class Standing(NamedTuple):
 
 # Of a row of `store_balances`: all work that arrived before this time counts in it.
 AS_OF = """least(toDateTime64(day + 1, 3, 'UTC'), ifNull((
-    SELECT if(count() = any(partitions), min(ifNull(settled_at, toDateTime64(0, 3))), NULL)
+    SELECT if(count(settled_at) = any(partitions), min(settled_at), NULL)
     FROM store_balance_progress FINAL GROUP BY epoch ORDER BY epoch DESC LIMIT 1
 ), toDateTime64(0, 3)))"""
 STALE = f"{AS_OF} < now() - INTERVAL 60 SECOND"
+# Planning is most of a short query's cost, and a view, a WHERE or a function each adds to it.
+_SELECT = "SELECT org_id, kind, day, amount, used, state, position, {} FROM store_balances FINAL"
 
 
-def _select(condition: str, stale: str = STALE) -> str:
-    """Through the view, it would cost ClickHouse twice as much."""
-    return f"""SELECT org_id, kind, formatDateTime(day, '%Y-%m'), amount, used, state, position, {stale}
-        FROM store_balances FINAL WHERE kind != '' AND {condition}"""
+def _standings(rows: Iterable[Sequence[Any]]) -> dict[str, Standing]:
+    return {org: Standing(org, kind, f"{day:%Y-%m}", *rest) for org, kind, day, *rest in rows if kind}
 
 
 def all_standings(warehouse: Warehouse) -> list[Standing]:
-    return sorted(Standing(*row) for row in warehouse.stream(_select("true")))
+    return sorted(_standings(warehouse.stream(_SELECT.format(STALE))).values())
 
 
 def standings(warehouse: Warehouse, org_ids: Collection[str]) -> dict[str, Standing]:
     """Of those that have a limit."""
-    return {row[0]: Standing(*row) for row in warehouse.stream_for(org_ids, _select(OF_ORGS))}
+    return _standings(warehouse.stream_for(org_ids, f"{_SELECT.format(STALE)} PREWHERE {OF_ORGS}"))
 
 
 def pressing_standings(warehouse: Warehouse) -> dict[str, Standing]:
     """Of those that are near their limit, or at it. None is marked stale: that only ever withholds a yes."""
-    return {row[0]: Standing(*row) for row in warehouse.stream(_select("state != 'ok'", stale="false"))}
+    return _standings(warehouse.stream(_SELECT.format("false") + " WHERE state != 'ok'"))
 
 
 def may_start(standing: Standing | None) -> bool:

@@ -38,10 +38,9 @@ _COLUMNS = "id, type, timestamp, data"
 _ID = "concat('ntf_', lower(hex(substring(SHA256(concat(type, ' ', key)), 1, 16))))"
 
 
-def _unlogged(view: str) -> str:
-    return f"""WITH found AS (SELECT {_ID} AS id, * FROM {view})
-        SELECT * FROM found
-        WHERE id NOT IN (SELECT id FROM store_notifications WHERE id IN (SELECT id FROM found))"""
+def _unlogged(notices: str) -> str:
+    """A condition that the log lacks a notice, which must be among `notices`."""
+    return f"{_ID} NOT IN (SELECT id FROM store_notifications WHERE id IN (SELECT {_ID} FROM {notices}))"
 
 
 def mark(warehouse: Warehouse, name: Mark, at: datetime | None = None) -> None:
@@ -83,17 +82,20 @@ def has_recovered(warehouse: Warehouse, partitions: int) -> bool:
 
 def notice_dates(warehouse: Warehouse) -> None:
     """Makes the notices that no insert makes: those of invoices."""
-    columns = "type, key, org_id, sequence, data"
+    columns, view = "type, key, org_id, sequence, data", "store_dated_notices"
     warehouse.command(
-        f"INSERT INTO store_notices ({columns}) SELECT {columns} FROM ({_unlogged('store_dated_notices')})"
+        f"INSERT INTO store_notices ({columns}) SELECT {columns} FROM {view} WHERE {_unlogged(view)}"
     )
 
 
 def unlogged(warehouse: Warehouse) -> list[Notification]:
     """The oldest that the log lacks. Once they are in it, there may be more."""
-    now = _now(warehouse)
-    sql = f"""SELECT id, type, noticed_at, mapConcat(map('org_id', org_id), data)
-        FROM ({_unlogged("store_recent_notices")})
+    sql = "SELECT now64(6, 'UTC'), toUnixTimestamp64Micro(unlogged_from) FROM store_notification_times"
+    now, since = warehouse.query(sql)[0].values()
+    # Far cheaper to plan than the view. It lacks only each limit's next change, which the log lacks too.
+    recent = f"store_notices WHERE key != '' AND noticed_at >= fromUnixTimestamp64Micro({since:d}, 'UTC')"
+    sql = f"""SELECT {_ID} AS id, type, noticed_at, mapConcat(map('org_id', org_id), data)
+        FROM store_recent_notices WHERE {_unlogged(recent)}
         ORDER BY noticed_at, type != 'limit.lifted', type NOT LIKE '%.warning', sequence
         LIMIT 1 BY id LIMIT {BATCH}"""
     found = [Notification(*row) for row in warehouse.stream(sql)]

@@ -14,9 +14,33 @@ from rftbill.warehouse.client import OF_ORGS, Warehouse
 from rftbill.warehouse.months import selection
 from rftbill.warehouse.months.accruals import WORK_TOTAL
 
+MOVED_JOBS = """SELECT job_id FROM store_landmarks
+    PREWHERE type = 'amend' AND JSONExtractString(payload, 'body', 'amendment', 'org_id') != ''"""
+_MOVES = f"""
+SELECT 1 FROM (
+    SELECT job_id FROM store_job_amounts PREWHERE {OF_ORGS}
+    UNION ALL SELECT job_id FROM store_charges PREWHERE {OF_ORGS}
+) WHERE job_id IN (
+    {MOVED_JOBS} UNION ALL SELECT job_id FROM store_charges PREWHERE cause IN ('moved_out', 'moved_in')
+) LIMIT 1"""
+
+
+def has_moves(warehouse: Warehouse, org_ids: Iterable[str]) -> bool:
+    """Whether a job has moved to or from any of them. That is rare, and allowing for it triples a query."""
+    return bool(list(warehouse.stream_for(org_ids, _MOVES)))
+
+
+def job_amounts(moves: bool) -> str:
+    """What to select from, up to a condition on `org_id` and `job_id`."""
+    return "store_job_amounts_now WHERE" if moves else "store_job_amounts FINAL PREWHERE"
+
 
 def open_work(
-    warehouse: Warehouse, org_ids: Iterable[str], previous: Closed | None, closing: Closed | None = None
+    warehouse: Warehouse,
+    org_ids: Iterable[str],
+    previous: Closed | None,
+    closing: Closed | None = None,
+    moves: bool = True,
 ) -> dict[str, list[JobWork]]:
     """By organisation, as the close `previous` left them. `closing` is a next close that is being planned.
 
@@ -26,7 +50,7 @@ def open_work(
     parts: dict[tuple[str, str], dict[str, Any]] = defaultdict(
         lambda: {"invoiced": {}, "invoiced_work": ZERO, "open_charges": {}}
     )
-    rows = warehouse.stream_for(org_ids, _parts(previous, closing))
+    rows = warehouse.stream_for(org_ids, _parts(previous, closing, moves))
     for kind, org_id, job_id, month, total, work, days, months, misdated in rows:
         job = parts[org_id, job_id]
         if kind == "used":
@@ -42,10 +66,11 @@ def open_work(
     return found
 
 
-def _parts(previous: Closed | None, closing: Closed | None) -> str:
+def _parts(previous: Closed | None, closing: Closed | None, moves: bool) -> str:
     """One query, so that all three kinds of part are of the same jobs."""
     reach = selection.reach_of(closing or previous)
-    month, is_open = selection.open_period(reach), selection.uninvoiced(reach)
+    month = selection.open_period(reach)
+    is_open = selection.uninvoiced(reach) if moves else f"NOT {selection.covered(reach)}"
     if closing:
         month = f"if({selection.covered(reach)}, '{closing.period}', {month})"
         is_open = f"({selection.invoiced_by(closing, previous)} OR {is_open})"
@@ -53,20 +78,20 @@ def _parts(previous: Closed | None, closing: Closed | None) -> str:
     sums = f"sum(total), sum({WORK_TOTAL}), map(), map(), 0"
     return f"""
     WITH unfinished AS (
-        SELECT org_id, job_id FROM store_job_amounts FINAL WHERE {OF_ORGS} AND used_amount != charged_amount
+        SELECT org_id, job_id FROM store_job_amounts FINAL PREWHERE {OF_ORGS} WHERE used_amount != charged_amount
         UNION ALL
         SELECT org_id, job_id FROM store_charges
-        WHERE {OF_ORGS} AND NOT {selection.covered(selection.reach_of(previous))}
+        PREWHERE {OF_ORGS} AND NOT {selection.covered(selection.reach_of(previous))}
     )
     SELECT 'used', org_id, job_id, '', used_amount, used_amount, used_by_day, used_through,
         has(flags, 'wrong_clock')
-    FROM store_job_amounts_now WHERE {ours}
+    FROM {job_amounts(moves)} {ours}
     UNION ALL
     SELECT 'open', org_id, job_id, {month} AS month, {sums} FROM store_charges FINAL
-    WHERE {ours} AND {is_open} GROUP BY org_id, job_id, month
+    PREWHERE {ours} WHERE {is_open} GROUP BY org_id, job_id, month
     UNION ALL
     SELECT 'invoiced', org_id, job_id, toString(period), {sums} FROM store_invoice_charges FINAL
-    WHERE {ours} AND period <= '{previous.period if previous else ""}' GROUP BY org_id, job_id, period"""
+    PREWHERE {ours} AND period <= '{previous.period if previous else ""}' GROUP BY org_id, job_id, period"""
 
 
 def _dated(used: Decimal, days: Mapping[str, Decimal], through: Mapping[str, Decimal]) -> dict[date, Decimal]:

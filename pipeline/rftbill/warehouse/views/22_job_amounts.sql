@@ -1,9 +1,6 @@
 -- Private: each job's amounts, under the organisation that has it today. Filter it by `org_id`.
 CREATE OR REPLACE VIEW store_job_amounts_now AS
-WITH moved AS (
-    SELECT job_id FROM store_landmarks
-    WHERE type = 'amend' AND JSONExtractString(payload, 'body', 'amendment', 'org_id') != ''
-)
+WITH moved AS (${moved_jobs})
 SELECT org_id, job_id, used_amount, used_by_day, used_through, flags,
     charged_amount, status, attempt, budget_usd, last_seen_at
 FROM store_job_amounts FINAL
