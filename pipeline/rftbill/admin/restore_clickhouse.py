@@ -45,7 +45,8 @@ async def restore_clickhouse(settings: Settings, say: Callable[[str], None]) -> 
     await create_topics(settings, cluster.partitions)  # those that an earlier release lacked
     warehouse = Warehouse(settings, "setup")
     mark(warehouse, "restored")
-    await copy_log(settings, warehouse, cluster.epoch)
+    async with reader(settings) as consumer:
+        await copy_log(settings, consumer, warehouse, cluster.epoch)
     books = await published_books(settings)
     insert_books(warehouse, books)
 

@@ -6,9 +6,13 @@ It keeps nothing that a successor needs, and neither the agents nor the flush ev
 import asyncio
 import logging
 import time
+from functools import partial
+
+from aiokafka import AIOKafkaConsumer
 
 from rftbill.errors import RftbillError
 from rftbill.kafka.formats.notification import encode_notification
+from rftbill.kafka.reading import reader
 from rftbill.stream.worker import Worker
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.customers import notifications
@@ -21,25 +25,33 @@ _log = logging.getLogger(__name__)
 
 
 async def notify_for_ever(worker: Worker) -> None:
-    notifier, failure = _Notifier(worker), ""
+    failure = ""
     while True:
-        began_at, more = time.monotonic(), False
         try:
-            more, failure = worker.owns(0) and await notifier.make_pass(), ""
+            if worker.owns(0):
+                async with reader(worker.settings) as consumer:
+                    notifier = _Notifier(worker, consumer)
+                    while worker.owns(0):
+                        began_at = time.monotonic()
+                        more, failure = await notifier.make_pass(), ""
+                        rest_seconds = min((time.monotonic() - began_at) * _REST_FACTOR, 5 * _EVERY_SECONDS)
+                        await asyncio.sleep(rest_seconds if more else max(rest_seconds, _EVERY_SECONDS))
         except Exception as error:  # whatever it is, charges must go on
             if repr(error) != failure:
                 expected = isinstance(error, RftbillError)
                 _log.warning("Notifications are delayed: %s", error, exc_info=not expected)
             failure = repr(error)
-        rest_seconds = min((time.monotonic() - began_at) * _REST_FACTOR, 5 * _EVERY_SECONDS)
-        await asyncio.sleep(rest_seconds if more else max(rest_seconds, _EVERY_SECONDS))
+        await asyncio.sleep(_EVERY_SECONDS)
 
 
 class _Notifier:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, consumer: AIOKafkaConsumer) -> None:
         self._worker = worker
         # Its own connection, and no retries: a failure here must not mark the worker as unwell.
         self._warehouse = Warehouse(worker.settings, "worker", timeout_seconds=60)
+        self._copy = partial(
+            notifications.copy_log, worker.settings, consumer, self._warehouse, worker.cluster.epoch
+        )
         self._position: int | None = None  # the feed's last
         self._logged: Fingerprint | None = None  # when there was last nothing to log
         self._dated: Fingerprint | None = None  # and when dates were last looked at
@@ -64,11 +76,6 @@ class _Notifier:
         if self._position == before:
             raise RftbillError(f"{topic} has lost records: see `rftbill restore kafka --help`")
         return True
-
-    async def _copy(self) -> int:
-        return await notifications.copy_log(
-            self._worker.settings, self._warehouse, self._worker.cluster.epoch
-        )
 
     def _notice_dates(self, seen: Fingerprint) -> None:
         began_at = time.monotonic()

@@ -11,14 +11,14 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import Literal, NamedTuple
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from msgspec.structs import asdict
 
 from rftbill.events import Refused
 from rftbill.kafka.batches import Addressed
 from rftbill.kafka.formats.envelope import unseal
 from rftbill.kafka.formats.notification import Notification, encode_notification
-from rftbill.kafka.reading import read_to_end, reader, require_topic
+from rftbill.kafka.reading import read_to_end, require_topic
 from rftbill.kafka.topics import Topics
 from rftbill.settings import Settings
 from rftbill.upgrade.logs import NOTIFICATIONS
@@ -103,7 +103,7 @@ def unlogged(warehouse: Warehouse) -> list[Notification]:
     return found
 
 
-async def copy_log(settings: Settings, warehouse: Warehouse, epoch: int) -> int:
+async def copy_log(settings: Settings, consumer: AIOKafkaConsumer, warehouse: Warehouse, epoch: int) -> int:
     """Brings the feed up to the log's end, and returns its last position."""
     sql = "SELECT position, log_epoch, log_offset FROM store_notifications ORDER BY position DESC LIMIT 1"
     last = await asyncio.to_thread(warehouse.query, sql)
@@ -111,12 +111,12 @@ async def copy_log(settings: Settings, warehouse: Warehouse, epoch: int) -> int:
     topic = Topics(settings.topic_prefix).notifications
     starts = {TopicPartition(topic, 0): last_offset + 1 if last_epoch == epoch else 0}
     records: list[ConsumerRecord] = []
-    async with reader(settings) as consumer:
-        await require_topic(settings, consumer, topic)
-        async for record in read_to_end(consumer, starts, chase=False):
-            records.append(record)
-            if len(records) == BATCH:
-                position, records = await asyncio.to_thread(_copy, warehouse, records, epoch, position), []
+    await require_topic(settings, consumer, topic)
+    async for record in read_to_end(consumer, starts, chase=False):
+        records.append(record)
+        if len(records) == BATCH:
+            position, records = await asyncio.to_thread(_copy, warehouse, records, epoch, position), []
+    consumer.pause(*starts)  # else it would go on fetching
     return await asyncio.to_thread(_copy, warehouse, records, epoch, position)
 
 

@@ -78,7 +78,8 @@ def _parts(previous: Closed | None, closing: Closed | None, moves: bool) -> str:
     sums = f"sum(total), sum({WORK_TOTAL}), map(), map(), 0"
     return f"""
     WITH unfinished AS (
-        SELECT org_id, job_id FROM store_job_amounts FINAL PREWHERE {OF_ORGS} WHERE used_amount != charged_amount
+        SELECT org_id, job_id FROM store_job_amounts FINAL
+        PREWHERE {OF_ORGS} WHERE used_amount != charged_amount
         UNION ALL
         SELECT org_id, job_id FROM store_charges
         PREWHERE {OF_ORGS} AND NOT {selection.covered(selection.reach_of(previous))}
