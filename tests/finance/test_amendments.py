@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from finance.office import HOSTILE, PRICES, Office, job, simple_job
 from rftbill.cli import main
+from rftbill.warehouse.months.open_work import has_moves
 from support.observing import holds
 from support.waiting import wait_until
 
@@ -163,6 +164,8 @@ def test_a_moved_job_is_on_one_invoice_before_the_close_and_corrected_on_the_nex
     assert invoiced("half-price", "2025-02") == ["late 0.00"]
     assert "early" not in office.run("rerate", "--org", "first").output
     assert_the_books_are_sound(office)
+    concerned = [has_moves(office.warehouse, [org_id]) for org_id in ("first", "half-price", "org-far")]
+    assert concerned == [True, True, False]
 
 
 def test_a_correction_reaches_a_charged_job_only_by_a_rerating_and_no_job_nets_below_zero(office):

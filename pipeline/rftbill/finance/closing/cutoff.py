@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
-from rftbill.books.closes import Close, Cutoff
+from rftbill.books.closes import Close, Closed, Cutoff
 from rftbill.errors import RftbillError
 from rftbill.kafka.formats.cluster import Cluster
 from rftbill.kafka.formats.origin import Origin
@@ -23,6 +23,7 @@ _MEND = "run `rftbill restore clickhouse`"
 class Checked(NamedTuple):
     cutoff: Cutoff
     charges_below: int  # by the read that was checked against the charge log
+    uncovered: int  # those of them that the previous close does not cover
 
 
 async def choose_cutoff(settings: Settings, warehouse: Warehouse, previous: Close | None) -> Checked:
@@ -39,16 +40,16 @@ async def choose_cutoff(settings: Settings, warehouse: Warehouse, previous: Clos
     if previous and previous.cutoff.epoch == epoch:
         offsets = list(map(max, offsets, previous.cutoff.offsets))
     cutoff = Cutoff(epoch, offsets)
-    earlier = await require_charges(settings, warehouse, previous) if previous else 0
+    earlier, covered = await require_charges(settings, warehouse, previous) if previous else (0, 0)
     since = previous.cutoff if previous else None
     stored = charge_ids_between(warehouse, since, cutoff)
     await _require_stored(settings, kafka.cluster, stored, since, cutoff)
-    return Checked(cutoff, earlier + len(stored))
+    return Checked(cutoff, earlier + len(stored), earlier + len(stored) - covered)
 
 
-async def require_charges(settings: Settings, warehouse: Warehouse, close: Close) -> int:
-    """Raises unless ClickHouse has all the charges below the close's cut-off. Returns how many they are."""
-    count, wanted = count_below(warehouse, close.cutoff), close.charges_below
+async def require_charges(settings: Settings, warehouse: Warehouse, close: Close) -> tuple[int, int]:
+    """Raises unless ClickHouse has all the charges below the close's cut-off. Returns as `count_below`."""
+    (count, covered), wanted = count_below(warehouse, Closed.by(close)), close.charges_below
     if count > wanted:
         # A close of format 1 may have counted from a stale read, so the charge log decides.
         with closing(LogCopy(settings, await read_cluster(settings))) as log:
@@ -60,7 +61,7 @@ async def require_charges(settings: Settings, warehouse: Warehouse, close: Close
             f"{close.period} was closed over {wanted:,} charges, but ClickHouse has {count:,} of them:"
             f" {_MEND}"
         )
-    return count
+    return count, covered
 
 
 async def _require_stored(

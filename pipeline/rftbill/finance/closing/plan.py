@@ -34,11 +34,11 @@ async def plan_close(
     settings: Settings, warehouse: Warehouse, log: CloseLog, period: str, parties: Parties, signer: Signer
 ) -> Close:
     previous = log.closes[-1] if log.closes else None
-    cutoff, charges_below = await choose_cutoff(settings, warehouse, previous)
+    cutoff, charges_below, uncovered = await choose_cutoff(settings, warehouse, previous)
     closed, before = Closed(period, cutoff), Closed.by(previous) if previous else None
     entries = by_organisation(log.entries)
     granted = sorted({entry.org_id for entry in log.entries if isinstance(entry, Grant)})
-    sums, jobs = await _read_sums(warehouse, closed, before, charges_below, granted)
+    sums, jobs = await _read_sums(warehouse, closed, before, uncovered, granted)
     openings, today = log.openings(), datetime.now(UTC).date()
     movements = {
         org: close_grants(openings.get(org, {}), entries[org], jobs.get(org, []), period, today).movements
@@ -88,7 +88,7 @@ async def plan_close(
 
 
 async def _read_sums(
-    warehouse: Warehouse, closed: Closed, before: Closed | None, charges_below: int, granted: list[str]
+    warehouse: Warehouse, closed: Closed, before: Closed | None, uncovered: int, granted: list[str]
 ) -> tuple[list[dict[str, Any]], dict[str, list[JobWork]]]:
     """The invoices' sums, and the jobs of the organisations in `granted`.
 
@@ -99,7 +99,7 @@ async def _read_sums(
         seen, sums = invoice_sums(warehouse, closed, before)
         jobs = open_work(warehouse, granted, before, closed)
         totals = {row["org_id"]: row["total"] for row in sums}
-        if seen == charges_below and all(
+        if seen == uncovered and all(
             totals.get(org, 0) == _total(jobs.get(org, []), closed.period) for org in granted
         ):
             return sums, jobs

@@ -22,7 +22,7 @@ from rftbill.warehouse.customers.admissions import reservations
 from rftbill.warehouse.months.open_work import has_moves, open_work
 from rftbill.warehouse.months.selection import latest_close
 
-_ENTRIES = "store_entries FINAL PREWHERE type IN ('grant', 'void', 'limit')"
+_ENTRIES = "store_entries FINAL WHERE type IN ('grant', 'void', 'limit')"
 # A clock that is set back must not leave a row that nothing can replace.
 _BEGIN = f"""
 SELECT greatest(toUInt64(toUnixTimestamp64Micro(now64(6))), max(version) + 1) AS next,
@@ -80,7 +80,8 @@ def refresh(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Balance]:
     found = {}
     for page in pages(org_ids):
         version, today, stored = warehouse.query(_BEGIN, ids=page)[0].values()
-        entries = {org_id: [] for org_id in stored} | stored_entries(warehouse, page)
+        entries: dict[str, list[Entry]] = {org_id: [] for org_id in stored}
+        entries |= stored_entries(warehouse, page)
         if not entries:
             continue
         closed, moves = latest_close(warehouse), has_moves(warehouse, entries)

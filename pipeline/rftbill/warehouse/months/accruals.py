@@ -63,9 +63,11 @@ def accruals_so_far() -> str:
 def accruals_at(warehouse: Warehouse, closed: Closed) -> list[Accrual]:
     """As the jobs stand now, and as this close would leave their invoices."""
     month = f"'{closed.period}'"
+    recent = f"used_amount != charged_amount OR arrayExists(later -> later > {month}, mapKeys(used_through))"
     # Any other job has been charged what it had earned, and invoiced what it was charged.
     unsettled = f"""
-        SELECT job_id FROM store_jobs FINAL WHERE {_earned_by(month)} != charged_amount
+        SELECT job_id FROM store_jobs FINAL {selection.jobs_where(recent)}
+            AND {_earned_by(month)} != charged_amount
         UNION ALL SELECT job_id FROM store_charges
         WHERE NOT {selection.covered(selection.reach_of(closed))}"""
     charges = (

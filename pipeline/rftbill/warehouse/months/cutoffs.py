@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rftbill.books.closes import Closed, Cutoff
-from rftbill.periods import period_start
+from rftbill.periods import period_end, period_start
 from rftbill.warehouse.client import OF_ORGS, Warehouse
 from rftbill.warehouse.months.selection import below, covered, dated_before, invoiced_by, reach_of
 
@@ -38,19 +38,19 @@ def uncovered_charges(closed: Closed | None) -> str:
 def stored_ends(warehouse: Warehouse, epoch: int) -> dict[int, int]:
     """For each partition of the charge log, the offset after its last stored charge."""
     rows = warehouse.stream(
-        "SELECT log_partition, max(log_offset) FROM store_charges FINAL WHERE log_epoch = {epoch:UInt16}"
+        "SELECT log_partition, max(log_offset) FROM store_charges WHERE log_epoch = {epoch:UInt16}"
         " GROUP BY log_partition",
         epoch=epoch,
     )
     return {partition: highest + 1 for partition, highest in rows}
 
 
-def count_below(warehouse: Warehouse, cutoff: Cutoff) -> int:
-    return _count(warehouse, below(cutoff))
-
-
-def _count(warehouse: Warehouse, condition: str) -> int:
-    return int(warehouse.query(f"SELECT count() AS n FROM store_charges FINAL WHERE {condition}")[0]["n"])
+def count_below(warehouse: Warehouse, closed: Closed) -> tuple[int, int]:
+    """How many charges are below a close's cut-off, and how many of them it covers."""
+    dated = dated_before(period_end(closed.period))
+    sql = f"SELECT count(), countIf({dated}) FROM store_charges FINAL WHERE {below(closed.cutoff)}"
+    count, covered_count = warehouse.query(sql)[0].values()
+    return count, covered_count
 
 
 def charge_ids_between(warehouse: Warehouse, since: Cutoff | None, cutoff: Cutoff) -> set[str]:
@@ -74,7 +74,7 @@ def invoice_sums(
 ) -> tuple[int, list[dict[str, Any]]]:
     """The organisation, currency, sums and hashes of each invoice that a close would issue, as in `Issue`.
 
-    First comes the number of charges below the cut-off that it saw, which shows if a read was stale.
+    First comes how many charges it saw below the cut-off that `previous` left, which shows a stale read.
     """
     rows = warehouse.query(
         f"SELECT org_id, any(currency), countIf(is_new), sumIf(total, is_new), {content_hash('is_new')},"
@@ -83,8 +83,7 @@ def invoice_sums(
     )
     names = "org_id", "currency", "charges", "total", "content", "records", "seen"
     sums = [dict(zip(names, row.values(), strict=True)) for row in rows]
-    earlier = _count(warehouse, covered(reach_of(previous)))
-    return earlier + sum(one.pop("seen") for one in sums), [one for one in sums if one["charges"]]
+    return sum(one.pop("seen") for one in sums), [one for one in sums if one["charges"]]
 
 
 def latest_invoices(warehouse: Warehouse, org_ids: Iterable[str], before: str) -> Iterator[Sequence[Any]]:

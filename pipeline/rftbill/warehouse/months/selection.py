@@ -31,6 +31,11 @@ def latest_close(warehouse: Warehouse) -> Closed | None:
     return Closed(rows[0]["period"], Cutoff(rows[0]["log_epoch"], rows[0]["log_offsets"])) if rows else None
 
 
+def jobs_where(condition: str) -> str:
+    """After `store_jobs FINAL`, for a rare `condition`: it spares merging every job's rows."""
+    return f"PREWHERE job_id IN (SELECT job_id FROM store_jobs WHERE {condition}) WHERE ({condition})"
+
+
 def reach_of(closed: Closed | None) -> str:
     if not closed:
         return "tuple(toDateTime64(0, 3, 'UTC'), 0, [0])"

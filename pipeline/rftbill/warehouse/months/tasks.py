@@ -7,6 +7,7 @@ from rftbill.periods import period_end
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.months import selection
 
+_HELD = "hold != ''"
 _TASKS = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 # A dead letter could change a month if it is dated by the month's end, or if its job had stopped by then,
@@ -44,7 +45,7 @@ def holds_in(warehouse: Warehouse, period: str, most: int) -> list[dict[str, Any
     """The held jobs, but for those whose events all lie after the month: they have no charge in it."""
     return warehouse.query(
         "SELECT job_id, hold, hold_code, count() OVER () AS found FROM store_jobs FINAL"
-        " WHERE hold != '' AND job_id NOT IN ("
+        f" {selection.jobs_where(_HELD)} AND job_id NOT IN ("
         " SELECT job_id FROM events WHERE job_id IN (SELECT job_id FROM holds)"
         f" GROUP BY job_id HAVING NOT max({selection.dated_before(period_end(period))})"
         f") ORDER BY job_id LIMIT {most}"

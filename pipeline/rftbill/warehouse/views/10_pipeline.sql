@@ -35,6 +35,7 @@ ARRAY JOIN grader_tokens AS tokens;
 CREATE OR REPLACE VIEW holds AS
 SELECT job_id, org_id, hold AS cause, held_since, if(hold_code IN ${contradictions}, CAST(hold_code AS String), '') AS code
 FROM store_jobs FINAL
+PREWHERE job_id IN (SELECT job_id FROM store_jobs WHERE hold != '')  -- spares merging every job's rows
 WHERE hold != '';
 
 CREATE OR REPLACE VIEW events AS

@@ -116,6 +116,10 @@ FROM store_accruals FINAL
 WHERE period IN (SELECT period FROM store_closes);
 
 CREATE OR REPLACE VIEW silent_jobs AS
-SELECT job_id, org_id, last_seen_at, age('day', last_seen_at, now64(3, 'UTC')) AS silent_days, accrued_amount
-FROM jobs
+SELECT job_id, org_id, last_seen_at, age('day', last_seen_at, now64(3, 'UTC')) AS silent_days,
+    used_amount - charged_amount AS accrued_amount
+FROM store_jobs FINAL
+PREWHERE job_id IN (
+    SELECT job_id FROM store_jobs WHERE status = 'running' OR (ended_at IS NULL AND used_amount != charged_amount)
+)
 WHERE (status = 'running' OR (ended_at IS NULL AND accrued_amount != 0)) AND silent_days >= 1;
