@@ -7,6 +7,7 @@ import atexit
 import gc
 import importlib
 import logging
+import sys
 
 import click
 
@@ -48,7 +49,7 @@ HEADINGS = {
         "may-start": ("limits", "Ask whether an organisation's limit lets a job start or resume."),
     },
     "Explain and correct a bill": {
-        "explain": ("documents", "Say why a job cost what it did, in words fit for its customer."),
+        "explain": ("explain", "Say why a job cost what it did, in words fit for its customer."),
         "amend": ("amend", "Correct jobs' facts, after a preview of the charges; safe to repeat."),
         "credit": ("credits", "Credit a job, up to what it was billed; safe to repeat."),
         "credits": ("credits", "Credit many jobs from a file, or reverse a credit."),
@@ -57,7 +58,7 @@ HEADINGS = {
     "Close a month": {
         "close": ("closing", "Close a finished UTC month for good, and issue its invoices."),
         "invoice": (
-            "documents",
+            "invoice",
             "Write an organisation's invoice for a month; a draft while the month is open.",
         ),
         "export": ("closing", "Write a month as CSV for FinOps tools or the general ledger."),
@@ -88,8 +89,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        if (module := f"{__name__}.{_MODULES[cmd_name]}") not in sys.modules:
+            gc.disable()  # imports make many objects and little garbage
+            try:
+                importlib.import_module(module)
+            finally:
+                gc.freeze()
+                gc.enable()
+        command: click.Command = getattr(importlib.import_module(module), cmd_name.replace("-", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rftbill.cli.documents import write_document
+from rftbill.cli.files import write_document
 from rftbill.cli.printing import table
 from rftbill.cli.up import announce, interrupt_on_signals
 from rftbill.errors import RftbillError

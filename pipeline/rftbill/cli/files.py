@@ -1,7 +1,8 @@
-"""The JSON Lines files that `bill` and `send` take."""
+"""The JSON Lines files that `bill` and `send` take, and the documents that commands write."""
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
@@ -16,6 +17,14 @@ event_files = click.argument(
     nargs=-1,
     required=True,
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    default="-",
+    metavar="FILE",
+    help="Write it here, not to standard output.",
 )
 
 
@@ -34,3 +43,13 @@ def records(files: tuple[str, ...]) -> Iterator[tuple[str, int, bytes]]:
                     yield name, number, record
         except OSError as error:
             raise RftbillError(f"cannot read {name}: {error.strerror}") from None
+
+
+def write_document(output: Path, document: bytes) -> None:
+    if str(output) == "-":
+        click.echo(document, nl=False)
+        return
+    try:
+        output.write_bytes(document)
+    except OSError as error:
+        raise RftbillError(f"cannot write {output}: {error.strerror}") from None

@@ -1,6 +1,8 @@
 """`rftbill invoice` and `rftbill explain`, on what a real worker stored."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -170,3 +172,9 @@ def test_an_issued_invoice_keeps_its_bytes_whatever_happens_later(office, tmp_pa
 )
 def test_a_mistake_gets_its_cause(office, command, status, message):
     assert message in office.run(*command.split(), status=status).output
+
+
+def test_an_invoice_loads_nothing_slow_that_it_has_no_use_for():
+    script = "import sys, rftbill.cli.invoice; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"jinja2", "pypdf", "rftbill.finance.explain", "rftbill.kafka.clients"} & set(modules)

@@ -106,11 +106,16 @@ def _in_any_font(template: str, sheet: str, dated: datetime) -> bytes:
     return _typeset(template, sheet, dated, use_system_fonts=True)
 
 
+def load_fonts() -> dict[str, bytes]:
+    """The first call unpacks them, and other threads may run meanwhile."""
+    return {name: pymupdf_fonts.myfont(name) for name in _FIRA_GO}
+
+
 def _typeset(template: str, sheet: str, dated: datetime, *, use_system_fonts: bool) -> bytes:
     here = Path(__file__).parent
     with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder:
-        for name in _FIRA_GO:
-            Path(folder, f"{name}.ttf").write_bytes(pymupdf_fonts.myfont(name))
+        for name, font in load_fonts().items():
+            Path(folder, f"{name}.ttf").write_bytes(font)
         program = sys.executable, "-P", "-X", "utf8", here / "typesetter.py", here / "templates" / template
         options = dated.isoformat(), "yes" * use_system_fonts, folder, str(files("noto_cjk_sans_jp_regular"))
         done = subprocess.run([*program, *options], input=sheet.encode(), capture_output=True, check=False)
