@@ -6,7 +6,6 @@ from msgspec.structs import asdict
 
 from rftbill.books.closes import CloseLog
 from rftbill.books.entries import Customer, Heading
-from rftbill.finance.closing.entering import enter
 from rftbill.finance.parties import CustomerDetails, Parties, as_logged, logged_details
 from rftbill.finance.signer import Signer
 from rftbill.settings import Settings
@@ -16,6 +15,7 @@ from rftbill.warehouse.months.entries import stored_entries
 
 def put_customer(settings: Settings, org_id: str, details: CustomerDetails, signer: Signer) -> None:
     """Replaces all of its details. Safe to repeat."""
+    from rftbill.finance.closing.entering import enter  # readers need no Kafka client, which is slow to load
 
     def decide(log: CloseLog, heading: Heading) -> Customer | None:
         if logged_details(entry for entry in log.entries if entry.org_id == org_id).get(org_id) == details:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -32,10 +33,13 @@ def load_invoice(warehouse: Warehouse, org_id: str, period: str, parties: Partie
         if close and (invoice := next(closed_invoices(warehouse, close, org_id), None)):
             return invoice
         raise NoInvoice(f"{period} is closed, and {org_id} has no invoice for it")
-    parties = current_parties(warehouse, parties, org_id)
-    if draft := draft_invoice(warehouse, latest, org_id, period, parties.seller, parties.customer(org_id)):
+    with ThreadPoolExecutor(1) as beside:
+        its_account = beside.submit(account, warehouse, org_id)
+        parties = current_parties(warehouse, parties, org_id)
+        draft = draft_invoice(warehouse, latest, org_id, period, parties.seller, parties.customer(org_id))
+    if draft:
         closed, today = latest.period if latest else None, datetime.now(UTC).date()
-        return replace(draft, grants=draft_statements(*account(warehouse, org_id), closed, period, today))
+        return replace(draft, grants=draft_statements(*its_account.result(), closed, period, today))
     raise NoInvoice(f"{org_id} has no charges in {period}")
 
 
