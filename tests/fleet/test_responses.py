@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from openai.types.chat import ChatCompletion
+from pydantic import BaseModel
 
 from rftbill.events import Refused, parse_event
 from rftbill.fleet import _usage_reporter
@@ -31,6 +32,17 @@ def pydantic_ai():
     return SimpleNamespace(usage=usage, model_name="g", provider_details={"speed": "fast"})
 
 
+class Extra(BaseModel, extra="allow"):
+    @property
+    def model(self):
+        return "g"
+
+
+class Proxy(BaseModel):
+    def __getattr__(self, name):
+        return getattr(OPENAI, name)
+
+
 LANGCHAIN = SimpleNamespace(
     usage_metadata=COUNTS,
     response_metadata={"model_name": "g", "usage": {"input_tokens": 1, "inference_geo": "us"}},
@@ -44,6 +56,8 @@ LANGCHAIN = SimpleNamespace(
         (OPENAI, {"service_tier": "priority"}, "flex", ()),
         (OPENAI, {"service_tier": "batch"}, "batch", ()),
         (OPENAI.model_dump(warnings=False) | {"model": "deployment"}, {"model": "g"}, "flex", ()),
+        (Extra(usage=CHAT), {}, "", ()),
+        (Proxy(), {}, "flex", ()),
         (RESPONSE, {"service_tier": "flex"}, "flex", ()),
         (
             {"modelVersion": "g", "usageMetadata": {"promptTokenCount": 100, "thoughtsTokenCount": 30}},

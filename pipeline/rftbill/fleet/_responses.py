@@ -1,7 +1,10 @@
 """Finds the usage, the model and the service tier in a provider's or a framework's whole response."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
+
+from pydantic import BaseModel
 
 _USAGE = "usage", "usage_metadata", "usageMetadata", "meta"  # the last is Cohere's first API
 _MODEL = (
@@ -35,22 +38,45 @@ def call_fields(given: object, model: str | None, service_tier: str | None) -> d
 
 def _whole(usage: Any) -> Any:
     """Pydantic AI's dataclass has more counts than it has fields."""
-    return vars(usage) if hasattr(usage, "__dataclass_fields__") and hasattr(usage, "__dict__") else usage
+    is_dataclass = not _lacks(usage, ["__dataclass_fields__"]) and hasattr(usage, "__dataclass_fields__")
+    return vars(usage) if is_dataclass and hasattr(usage, "__dict__") else usage
 
 
-def _has(value: object, names: Iterable[str]) -> bool:
-    return any(_field(value, name) is not _ABSENT for name in names)
+def _has(value: object, names: Collection[str]) -> bool:
+    return not _lacks(value, names) and any(_field(value, name) is not _ABSENT for name in names)
 
 
 def _first(response: object, *paths: str) -> Any:
     for path in paths:
         value = response
         for name in path.split("."):
-            value = _field(value, name)
+            if (value := _field(value, name)) is _ABSENT:
+                break
         if value is not _ABSENT and value is not None and value != "":
             return value
     return None
 
 
 def _field(value: object, name: str) -> object:
+    if _lacks(value, [name]):
+        return _ABSENT
     return value.get(name, _ABSENT) if isinstance(value, Mapping) else getattr(value, name, _ABSENT)
+
+
+def _lacks(value: Any, names: Collection[str]) -> bool:
+    """True only if it surely has none of them. A pydantic model takes microseconds to deny each one."""
+    kind: type = type(value)
+    return (
+        (declared := _declared(kind)) is not None
+        and declared.isdisjoint(names)
+        and value.__dict__.keys().isdisjoint(names)
+        and (value.__pydantic_extra__ or {}).keys().isdisjoint(names)
+    )
+
+
+@lru_cache(maxsize=256)
+def _declared(kind: Any) -> frozenset[str] | None:
+    """A pydantic model's class attributes. None for any class that has its own way to look a name up."""
+    ways = ("__getattr__", "__getattribute__")
+    is_plain = all(getattr(kind, way, None) is getattr(BaseModel, way) for way in ways)
+    return frozenset(dir(kind)) if is_plain and not issubclass(kind, Mapping) else None
