@@ -6,13 +6,12 @@ from fastapi import APIRouter, Path, Query, Response
 
 from rftbill.api.access import Caller
 from rftbill.api.answers.drivers import cost_drivers
-from rftbill.api.documents import InvoiceFormat, invoice_answer
+from rftbill.api.documents import AskedAt, InvoiceFormat, explanation_answer, invoice_answer
 from rftbill.api.job_query import OfModel, OfProject, Wanted
 from rftbill.api.shapes.charges import Admission, Balance, Charge, InvoiceSummary
 from rftbill.api.shapes.costs import CostDrivers, Freshness, Spend
 from rftbill.api.shapes.jobs import FineTuningJob
 from rftbill.finance.documents.formats import FORMATS
-from rftbill.finance.explain import as_json
 from rftbill.web.errors import error_responses
 from rftbill.web.paging import After, PageSize, page_of
 from rftbill.web.paths import JobId
@@ -58,9 +57,9 @@ def get_cost_drivers(caller: Caller, job_id: JobId) -> CostDrivers:
 
 
 @router.get(_JOB + "/explanation", tags=["Jobs"], responses=_document("Explanation"))
-def get_explanation(caller: Caller, job_id: JobId) -> Response:
+def get_explanation(asked_at: AskedAt, caller: Caller, job_id: JobId) -> Response:
     """Which of the job's time and tokens were billed, lost or free, and why; and each charge's arithmetic."""
-    return Response(as_json(caller.explanation(job_id)), media_type="application/json")
+    return explanation_answer(caller, job_id, asked_at)
 
 
 # After the routes above, since an id with a bare slash in it matches them too.

@@ -53,7 +53,7 @@ def explain_job(warehouse: Warehouse, job_id: str, *, org_id: str | None = None)
     # Events are stored before the charges that follow from them. Reading in the opposite order means that
     # no charge is seen without its events.
     row, charges = rows[0], history.charges_of(warehouse, job_id)
-    placed = placed_charges(warehouse, row["org_id"], [job_id])
+    placed = placed_charges(warehouse, row["org_id"], [job_id]) if charges else {}
     invoices = {charge.number: invoice for charge, invoice in placed.get(job_id, ()) if invoice}
     hold = row["hold"] if org_id is None else row["hold"] and wording.UNDER_REVIEW
     books = history.price_books(warehouse)
