@@ -1,7 +1,7 @@
 """The command that writes an invoice."""
 
 import sys
-import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -9,7 +9,7 @@ import click
 from rftbill.cli.files import output_option, write_document
 from rftbill.cli.options import with_settings
 from rftbill.finance.documents.formats import FORMATS
-from rftbill.finance.documents.pdf import load_fonts
+from rftbill.finance.documents.pdf import getting_ready
 from rftbill.finance.invoices import load_invoice
 from rftbill.finance.parties import misspelt_customers, read_parties
 from rftbill.settings import Settings
@@ -41,10 +41,9 @@ def invoice(settings: Settings, org: str, month: str, form: str | None, output: 
     form = form or (ending if ending in FORMATS else "html")
     if form == "pdf" and str(output) == "-" and sys.stdout.isatty():
         raise click.UsageError("a PDF cannot be shown on a terminal: add -o FILE")
-    if form == "pdf":
-        threading.Thread(target=load_fonts).start()  # while ClickHouse answers
-    parties = read_parties(settings.parties)
-    found = load_invoice(Warehouse(settings, "reader"), org, month, parties)
-    for warning in misspelt_customers(parties, [org]):
-        click.echo(warning, err=True)
-    write_document(output, FORMATS[form].render(found))
+    with getting_ready() if form == "pdf" else nullcontext():
+        parties = read_parties(settings.parties)
+        found = load_invoice(Warehouse(settings, "reader"), org, month, parties)
+        for warning in misspelt_customers(parties, [org]):
+            click.echo(warning, err=True)
+        write_document(output, FORMATS[form].render(found))

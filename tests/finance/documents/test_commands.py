@@ -167,6 +167,7 @@ def test_an_issued_invoice_keeps_its_bytes_whatever_happens_later(office, tmp_pa
         ("explain open --json --html", 2, "not both"),
         ("explain open -o /no/such/folder/x", 1, "cannot write /no/such/folder/x"),
         ("invoice org-z 2025-01", 1, "org-z has no invoice"),
+        ("invoice org-z 2025-01 --format pdf", 1, "org-z has no invoice"),
         ("invoice org-a January", 1, "write it as YYYY-MM"),
     ],
 )

@@ -7,12 +7,14 @@ Typst holds about 25 kB for each row until the last page is laid out, so a long 
 """
 
 import io
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, time
 from functools import lru_cache
 from importlib.resources import files
@@ -32,6 +34,8 @@ _NO_GLYPH = re.compile(r"the text `?(.+?)`? could not be displayed")
 # An issued invoice's bytes depend on these two, so they must never change.
 _WHOLE_ROWS, _PART_ROWS = 8000, 4000
 _ONE_AT_A_TIME = threading.Lock()
+_HERE = Path(__file__).parent
+_ready: list[subprocess.Popen[bytes]] = []  # see `getting_ready`
 
 
 def invoice_pdf(invoice: Invoice) -> bytes:
@@ -106,27 +110,46 @@ def _in_any_font(template: str, sheet: str, dated: datetime) -> bytes:
     return _typeset(template, sheet, dated, use_system_fonts=True)
 
 
-def load_fonts() -> dict[str, bytes]:
-    """The first call unpacks them, and other threads may run meanwhile."""
+@contextmanager
+def getting_ready() -> Iterator[None]:
+    """A typesetter starts, and the fonts are unpacked, while the caller reads its invoice."""
+    with _typesetter() as process:
+        _ready.append(process)
+        threading.Thread(target=_fonts).start()
+        try:
+            yield
+        finally:
+            _ready.clear()
+
+
+def _typesetter() -> subprocess.Popen[bytes]:
+    program = sys.executable, "-P", "-X", "utf8", _HERE / "typesetter.py"
+    return subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def _fonts() -> dict[str, bytes]:
     return {name: pymupdf_fonts.myfont(name) for name in _FIRA_GO}
 
 
 def _typeset(template: str, sheet: str, dated: datetime, *, use_system_fonts: bool) -> bytes:
-    here = Path(__file__).parent
-    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory() as folder:
-        for name, font in load_fonts().items():
+    with (
+        _ONE_AT_A_TIME,
+        tempfile.TemporaryDirectory() as folder,
+        _ready.pop() if _ready else _typesetter() as process,
+    ):
+        for name, font in _fonts().items():
             Path(folder, f"{name}.ttf").write_bytes(font)
-        program = sys.executable, "-P", "-X", "utf8", here / "typesetter.py", here / "templates" / template
-        options = dated.isoformat(), "yes" * use_system_fonts, folder, str(files("noto_cjk_sans_jp_regular"))
-        done = subprocess.run([*program, *options], input=sheet.encode(), capture_output=True, check=False)
-    message = done.stderr.decode(errors="replace")
-    if done.returncode not in (0, 3):  # no RftbillError, since trying other fonts could give other bytes
-        raise ChildProcessError(f"the typesetter ended with the code {done.returncode}: {message}")
+        options = str(_HERE / "templates" / template), dated.isoformat(), "yes" * use_system_fonts
+        fields = map(os.fsencode, (*options, folder, str(files("noto_cjk_sans_jp_regular"))))
+        document, errors = process.communicate(b"\0".join((*fields, sheet.encode())))
+    message = errors.decode(errors="replace")
+    if process.returncode not in (0, 3):  # no RftbillError, since trying other fonts could give other bytes
+        raise ChildProcessError(f"the typesetter ended with the code {process.returncode}: {message}")
     if missing := _NO_GLYPH.search(message):
         raise RftbillError(
             f"the PDF needs {missing[1]}, and no font on this machine has it: install one that does "
             "(the Noto family has most scripts), or use the HTML invoice"
         )
-    if done.returncode:
+    if process.returncode:
         raise RftbillError(f"cannot make the PDF: {message}")
-    return done.stdout
+    return document
