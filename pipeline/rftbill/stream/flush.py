@@ -72,10 +72,10 @@ async def make_rows_for_ever(worker: Worker) -> None:
 
 async def _lull() -> None:
     """Returns once the event loop has had next to nothing to do for a few turns."""
-    quiet_turns = 0
+    turns = quiet_turns = 0
     while quiet_turns < _LULL_TURNS:
-        used_seconds = time.thread_time()
-        await asyncio.sleep(0)
+        used_seconds, turns = time.thread_time(), turns + 1
+        await asyncio.sleep(0 if turns % 100 else 0.01)  # or a slow machine would spin here
         quiet_turns = quiet_turns + 1 if time.thread_time() - used_seconds < _QUIET_SECONDS else 0
 
 

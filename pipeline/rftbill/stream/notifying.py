@@ -25,43 +25,45 @@ _log = logging.getLogger(__name__)
 
 
 async def notify_for_ever(worker: Worker) -> None:
-    failure = ""
+    notifier, failure = _Notifier(worker), ""
     while True:
+        began_at = time.monotonic()
         try:
             if worker.owns(0):
                 async with reader(worker.settings) as consumer:
-                    notifier = _Notifier(worker, consumer)
                     while worker.owns(0):
+                        more, failure = await notifier.make_pass(consumer), ""
+                        await _rest(began_at, more)
                         began_at = time.monotonic()
-                        more, failure = await notifier.make_pass(), ""
-                        rest_seconds = min((time.monotonic() - began_at) * _REST_FACTOR, 5 * _EVERY_SECONDS)
-                        await asyncio.sleep(rest_seconds if more else max(rest_seconds, _EVERY_SECONDS))
         except Exception as error:  # whatever it is, charges must go on
             if repr(error) != failure:
                 expected = isinstance(error, RftbillError)
                 _log.warning("Notifications are delayed: %s", error, exc_info=not expected)
             failure = repr(error)
-        await asyncio.sleep(_EVERY_SECONDS)
+        await _rest(began_at, more=False)
+
+
+async def _rest(began_at: float, more: bool) -> None:
+    seconds = min((time.monotonic() - began_at) * _REST_FACTOR, 5 * _EVERY_SECONDS)
+    await asyncio.sleep(seconds if more else max(seconds, _EVERY_SECONDS))
 
 
 class _Notifier:
-    def __init__(self, worker: Worker, consumer: AIOKafkaConsumer) -> None:
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
         # Its own connection, and no retries: a failure here must not mark the worker as unwell.
         self._warehouse = Warehouse(worker.settings, "worker", timeout_seconds=60)
-        self._copy = partial(
-            notifications.copy_log, worker.settings, consumer, self._warehouse, worker.cluster.epoch
-        )
         self._position: int | None = None  # the feed's last
         self._logged: Fingerprint | None = None  # when there was last nothing to log
         self._dated: Fingerprint | None = None  # and when dates were last looked at
         self._dates_at = 0.0
 
-    async def make_pass(self) -> bool:
+    async def make_pass(self, consumer: AIOKafkaConsumer) -> bool:
         """Returns whether there may be more to do."""
         worker, warehouse = self._worker, self._warehouse
+        copy = partial(notifications.copy_log, worker.settings, consumer, warehouse, worker.cluster.epoch)
         if self._position is None:  # a former owner may have died between appending and copying
-            self._position = await self._copy()
+            self._position = await copy()
         seen = await asyncio.to_thread(notifications.fingerprint, warehouse)
         if seen != self._dated and time.monotonic() >= self._dates_at:
             await asyncio.to_thread(self._notice_dates, seen)
@@ -72,7 +74,7 @@ class _Notifier:
             return False
         topic, before = worker.topics.notifications, self._position
         await worker.produce(topic, 0, [(None, encode_notification(one), ()) for one in found])
-        self._position = await self._copy()
+        self._position = await copy()
         if self._position == before:
             raise RftbillError(f"{topic} has lost records: see `rftbill restore kafka --help`")
         return True
