@@ -15,14 +15,15 @@ demo: $(INSTALLED)
 
 # Four at a time, since most tests wait on servers. For some only: make test ARGS="tests/ledger -x"
 TOGETHER := --numprocesses=4 --dist=loadfile --no-loadscope-reorder
-# `.ci/run` adds the heavy ones, which need a browser or other outside tools, or servers of their own.
+# `.ci/run` adds the heavy ones, which need outside tools or servers of their own.
 MARKS := not slow and not heavy
 test: $(INSTALLED)
 	$(BIN)/pytest -m '$(MARKS)' $(or $(ARGS),$(TOGETHER))
 
-# Frozen brokers, OAuth, caps on memory, killed closes and other long stories. Run them before a release.
+# Frozen brokers, OAuth, caps on memory, fuzzed routes and other long stories, and the pages in a browser,
+# which need chromium on PATH. Run this and test-oldest-clickhouse before a release.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow $(or $(ARGS),$(TOGETHER))
+	$(BIN)/pytest -ra -m slow $(or $(ARGS),$(TOGETHER))
 
 # rftbill-fleet as users install it. It needs a Python 3.10: PYTHON310, or else one from conda-forge.
 PYTHON310 ?= $(or $(shell python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null),$(CURDIR)/.rftbill/python3.10/bin/python)

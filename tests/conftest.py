@@ -41,10 +41,10 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileSchedulin
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Folders of mostly short tests go last, so that no core idles while a long one ends.
 
-    Files that may wait for a tool go just before them, but for the API's, which together take longest.
+    Files that may wait for a tool go just before them.
     """
     heavy = {item.path for item in items if item.get_closest_marker("heavy")}
-    items.sort(key=lambda item: item.path in heavy and item.path.parent.name != "api")
+    items.sort(key=lambda item: item.path in heavy)
     items.sort(key=lambda item: item.path.parent.name in ("events", "fleet", "ledger", "simulation"))
 
 

@@ -18,7 +18,7 @@ from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.customers import keys
 from rftbill.warehouse.customers.sign_ins import new_link
 
-pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not CHROMIUM, reason="it needs chromium on PATH")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="it needs chromium on PATH")]
 
 
 def test_a_customer_goes_from_the_month_to_a_job_to_its_invoice_and_back(page: Page, acme: str) -> None:

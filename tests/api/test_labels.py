@@ -12,7 +12,7 @@ from api.stories import SIGNED, Story
 from support.operating import ROOT
 from support.repairing import invoke
 
-pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not CHROMIUM, reason="it needs chromium on PATH")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="it needs chromium on PATH")]
 
 _GPU_RATE = '\n[[training]]\nmodel = "open-8b"\nper_gpu_hour = "10"\n'
 _BROKEN_AMOUNTS = r"""() => {

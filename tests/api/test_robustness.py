@@ -22,10 +22,11 @@ from support.waiting import TIMEOUT_SECONDS, wait_until
 _CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "examples"),
     [
-        pytest.param("", 20, id="generated ids", marks=pytest.mark.slow),
+        pytest.param("", 20, id="generated ids"),
         pytest.param('[parameters]\njob_id = "ftjob-done"\nperiod = "2025-03"\n', 4, id="real ids"),
     ],
 )

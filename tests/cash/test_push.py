@@ -88,14 +88,20 @@ def held(stripe):
     )
 
 
-@pytest.mark.parametrize("mishap", [pytest.param("killed", marks=pytest.mark.slow), "answer lost"])
-def test_the_result_is_the_same_whichever_request_goes_wrong(books, stripe, env, mishap, monkeypatch):
+@pytest.mark.parametrize(
+    ("mishap", "every"),
+    [
+        *(pytest.param(mishap, 1, marks=pytest.mark.slow) for mishap in ("killed", "answer lost")),
+        ("answer lost", 4),
+    ],
+)
+def test_the_result_is_the_same_whichever_request_goes_wrong(books, stripe, env, mishap, every, monkeypatch):
     monkeypatch.setattr(library.HTTPClient, "INITIAL_DELAY", 0)
     wired, note = books.number("early", "2025-03"), books.number("credited", "2025-03")
     books.run("payments", "record", wired, "100", "--id", "wire")
     assert books.rows("SELECT count() FROM invoice_lines WHERE org_id = 'long'") == ["2000"]
 
-    for request in range(1, 11):
+    for request in range(1, 11, every):
         stripe.forget()
         pusher(stripe).push(owing(100, number=wired), "cus_early")  # as before the wire came
         stripe.requests.clear()

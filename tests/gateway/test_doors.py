@@ -162,15 +162,9 @@ def test_each_key_has_its_own_rate_and_the_metrics_count_refusals(gateway):
     slow.process.kill()
 
 
-@pytest.mark.parametrize(
-    ("role", "examples"),
-    [
-        ("service", 4),
-        ("finance", 4),
-        *(pytest.param(role, 30, marks=pytest.mark.slow) for role in sorted(ROLES)),
-    ],
-)
-def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(gateway, api, tmp_path, role, examples):
+@pytest.mark.slow
+@pytest.mark.parametrize("role", sorted(ROLES))
+def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(gateway, api, tmp_path, role):
     api.tell(Story("ftjob-fuzzed", "org-fuzzed").start().train(2).end())
     real = '[parameters]\n"path.job_id" = "ftjob-fuzzed"\n"path.org_id" = "org-fuzzed"\n'
     (tmp_path / "schemathesis.toml").write_text(real)
@@ -178,7 +172,7 @@ def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(gateway, api
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {gateway.keys[role]}", "--checks", _CHECKS, "--seed", "1"),
-            *("--phases", "fuzzing", "--max-examples", str(examples)),
+            *("--phases", "fuzzing", "--max-examples", "30"),
             *("--suppress-health-check", "all", "--request-timeout", str(TIMEOUT_SECONDS)),
         ],
         cwd=tmp_path,

@@ -258,7 +258,7 @@ def press(page, name, role="button"):
         page.get_by_role(role, name=name).first.click()
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_held_job_is_found_mended_invoiced_and_paid_for(staff, sign_in):
     page = sign_in("finance", "/staff/close?month=2025-03")
     expect(page.locator(".checks .status")).to_have_text(["done", "not yet", "not yet", "done", "done"])
@@ -301,7 +301,7 @@ def test_a_held_job_is_found_mended_invoiced_and_paid_for(staff, sign_in):
     expect(page.locator("#owed")).to_have_text("$0.00")
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_large_credit_is_approved_by_a_second_key(staff, sign_in):
     page = sign_in("support")
     page.get_by_role("searchbox").fill("slow")
