@@ -4,6 +4,7 @@ The worker's own functions are wrapped, so the product has no fault hooks. A bou
 when there is work in flight across it.
 """
 
+import asyncio
 from functools import partial
 from pathlib import Path
 
@@ -122,4 +123,12 @@ def trapped_worker(directory: Path, sabotage: str | None) -> None:
     _set_other_traps(directory)
     if sabotage:
         SABOTAGE[sabotage].apply()
+    main(["worker"])
+
+
+def worker_cancelled_in(where: str) -> None:
+    @wraps(*{"a takeover": (ownership, "_read"), "an agent": (settle, "propose")}[where])
+    async def _(*_):
+        raise asyncio.CancelledError
+
     main(["worker"])

@@ -22,7 +22,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from rftbill.errors import RftbillError, Unreachable
 from rftbill.kafka.admin import Admin
 from rftbill.kafka.oauth import NoToken, tokens
-from rftbill.kafka.patches.failover import with_failover
+from rftbill.kafka.patches.failover import stop, with_failover
 from rftbill.kafka.patches.prefetch import BoundedConsumer
 from rftbill.kafka.topics import Topics
 from rftbill.settings import Settings
@@ -119,7 +119,7 @@ async def _started(settings: Settings, client: Any) -> AsyncIterator[Any]:
         # await what they send.
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(
-                client.close() if isinstance(client, Admin) else client.stop(), _CLOSE_SECONDS
+                client.close() if isinstance(client, Admin) else stop(client), _CLOSE_SECONDS
             )
 
 

@@ -57,7 +57,7 @@ async def _run(settings: Settings) -> None:
         except RftbillError as error:
             _log.error("Stopping: %s", error)
             await _exit(worker, 1)
-        except Exception:
+        except BaseException:  # a stray cancellation too, or Faust's thread would keep the partitions
             _log.exception("Stopping on an unexpected error")
             await _exit(worker, 1)
         await _exit(worker, 0)

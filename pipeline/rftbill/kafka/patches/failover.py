@@ -157,7 +157,25 @@ def with_failover(owner: T) -> T:
     """
     if aiokafka.__version__ != TESTED_VERSION:
         return owner
-    [client] = [part for part in vars(owner).values() if isinstance(part, AIOKafkaClient)]
+    client = _client_of(owner)
     client.__class__ = _Client
     client._connecting = defaultdict(asyncio.Lock)
     return owner
+
+
+async def stop(owner: Any) -> None:
+    """Stops a producer or a consumer.
+
+    A consumer cancels its fetches. If one is resting after a failure, aiokafka lets that cancellation through
+    to the caller, as if it were the caller's own, and leaves the connections open.
+    """
+    [error] = await asyncio.gather(owner.stop(), return_exceptions=True)
+    if isinstance(error, asyncio.CancelledError):
+        await _client_of(owner).close()
+    elif error:
+        raise error
+
+
+def _client_of(owner: object) -> Any:
+    [client] = [part for part in vars(owner).values() if isinstance(part, AIOKafkaClient)]
+    return client

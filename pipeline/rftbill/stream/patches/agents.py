@@ -1,5 +1,6 @@
 """Agents that get a whole fetch at a time, and never skip one."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from typing import Any
@@ -15,7 +16,9 @@ class Agent(faust.Agent):
         """An error ends the worker. Faust would restart the agent, and skip the records that it had."""
         try:
             await coro
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             await self.app.crash(error)
 
 
