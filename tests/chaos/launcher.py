@@ -8,6 +8,8 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
+from aiokafka import AIOKafkaConsumer
+
 from chaos import traps
 from chaos.sabotage import SABOTAGE
 from rftbill.cli import main
@@ -130,5 +132,27 @@ def worker_cancelled_in(where: str) -> None:
     @wraps(*{"a takeover": (ownership, "_read"), "an agent": (settle, "propose")}[where])
     async def _(*_):
         raise asyncio.CancelledError
+
+    main(["worker"])
+
+
+def worker_misled_in(function: str) -> None:
+    """In that function of a takeover, the changelog twice seems empty, as a former leader might say."""
+    answers, running = [0, 0], []
+
+    @wraps(ownership, function)
+    async def _(real, *args):
+        running.append(True)
+        try:
+            return await real(*args)
+        finally:
+            running.pop()
+
+    @wraps(AIOKafkaConsumer, "end_offsets")
+    async def _(real, consumer, places):
+        if running and answers and all(place.topic.endswith("job-state") for place in places):
+            print("Misled", flush=True)
+            return dict.fromkeys(places, answers.pop())
+        return await real(consumer, places)
 
     main(["worker"])

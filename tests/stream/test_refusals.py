@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 
+from chaos.launcher import worker_misled_in
 from rftbill.kafka import clients
 from rftbill.kafka.layout import create_topics, partition_counts
 from rftbill.kafka.reading import read_log
+from support import commands
+from support.forks import Fork
 from support.observing import charges
 from support.repairing import invoke, one_hour_job, settle, step
 from support.waiting import TIMEOUT_SECONDS, wait_until
@@ -88,6 +92,16 @@ def test_a_recreated_changelog_however_often_the_worker_is_restarted(billed):
     for _ in range(2):
         assert "has lost records" in refusal(billed.start_worker())
     assert asyncio.run(read_log(billed.settings, billed.topics.changelog)) == []
+
+
+@pytest.mark.parametrize("function", ["_check_changelog", "_read"])
+def test_a_former_leaders_answer_is_neither_a_loss_nor_an_empty_table(billed, function):
+    billed.processes[0].stop()
+    log, env = billed.directory / "misled.log", commands.environment(billed.env)
+    billed.processes.append(worker := Fork(partial(worker_misled_in, function), log, env))
+    wait_until(lambda: "Loaded" in worker.output() or not worker.running)
+    assert "Loaded 1 live" in worker.output()
+    assert worker.output().count("Misled") == 2
 
 
 def test_a_changelog_recreated_under_a_running_worker(billed):
