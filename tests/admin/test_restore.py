@@ -184,12 +184,14 @@ def test_either_store_is_rebuilt_from_the_other(empty_deployment, monkeypatch):
 def test_a_job_whose_events_are_gone_is_held_and_never_refunded(empty_deployment, monkeypatch):
     deployment = empty_deployment
     invoke(deployment, "setup")
-    worker = _start_worker(deployment)
+    worker = deployment.start_worker()  # one that retired "reused" would leave its steps only in ClickHouse
     # These two are held for what their events say, so a restore has no cause to doubt them.
     future, reused = one_hour_job("future"), one_hour_job("reused")
     future[-1]["at"] = "2099-01-01T00:00:00Z"
     settle(deployment, [*one_hour_job("old"), *future, *reused])
     settle(deployment, [step("reused", 100)])
+    worker.stop()
+    worker = _start_worker(deployment)
     _wait_until_retired(deployment, "old")
     mistyped = {"RFTBILL_TOPIC_PREFIX": deployment.topics.named("mistyped")}
     with monkeypatch.context() as patch:
