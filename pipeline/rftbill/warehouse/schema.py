@@ -12,6 +12,7 @@ from rftbill.ledger.prices.items import ITEMS
 from rftbill.ledger.rules import contradictions
 from rftbill.settings import Settings
 from rftbill.warehouse.client import Warehouse
+from rftbill.warehouse.customers import limits
 from rftbill.warehouse.months import accruals, open_work, selection
 
 MINIMUM_VERSION = 26, 7
@@ -68,6 +69,7 @@ def migrate(settings: Settings) -> list[str]:
             open_period=selection.open_period("latest"),
             uninvoiced=selection.uninvoiced("latest"),
             moved_jobs=open_work.MOVED_JOBS,
+            limits_as_of=limits.AS_OF,
             contradictions=list(contradictions.CODES),
         )
         for statement in filled.split(";\n"):

@@ -13,7 +13,7 @@ from rftbill.kafka.formats.envelope import seal, unseal
 from rftbill.ledger.units import NEVER
 from rftbill.upgrade.logs import ADMISSIONS
 from rftbill.warehouse.client import OF_ORGS, Warehouse
-from rftbill.warehouse.customers.limits import FRESHNESS, is_stale
+from rftbill.warehouse.customers.limits import STALE
 from rftbill.warehouse.months.open_work import job_amounts
 
 _LAST_CLAIMS = f"SELECT org_id, max(position) FROM store_admissions PREWHERE {OF_ORGS} GROUP BY org_id"
@@ -90,9 +90,6 @@ def stored_job(warehouse: Warehouse, job_id: str) -> tuple[str, Reported | None]
 
 def stored_funds(warehouse: Warehouse, org_id: str) -> Funds | None:
     """None without a limit."""
-    sql = f"""SELECT kind, available, reserving, last_claim, {FRESHNESS}
+    sql = f"""SELECT kind, available, reserving, last_claim, {STALE}
         FROM store_balances FINAL PREWHERE org_id = {{org:String}}"""
-    for kind, available, reserving, last_claim, *age in list(warehouse.stream(sql, org=org_id)):
-        if kind:
-            return Funds(available, reserving, last_claim, is_stale(*age))
-    return None
+    return next((Funds(*row) for kind, *row in list(warehouse.stream(sql, org=org_id)) if kind), None)

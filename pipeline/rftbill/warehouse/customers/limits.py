@@ -1,7 +1,6 @@
 """Organisations' limits as they stand, and the alerts that have gone out for them."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -22,41 +21,32 @@ class Standing(NamedTuple):
     stale: bool  # whether the figures are over a minute old
 
 
-# The arguments of `is_stale`, of a row of `store_balances`.
-FRESHNESS = """day AS as_of_day, now('UTC'),
-    (SELECT groupArray((epoch, partitions, settled_at)) FROM store_balance_progress FINAL)"""
-_SELECT = "SELECT org_id, kind, day, amount, used, state, position"
-
-
-def is_stale(day: date, now: datetime, progress: Sequence[tuple[int, int, datetime | None]]) -> bool:
-    """Whether `as_of` in the view `limits` is over a minute old. Its SQL is costly to plan."""
-    since, cluster = now - timedelta(minutes=1), max((row[:2] for row in progress), default=(0, 1))
-    fresh = sum(epoch == cluster[0] and at is not None and at >= since for epoch, _, at in progress)
-    return day < since.date() or fresh != cluster[1]
+# Of a row of `store_balances`: all work that arrived before this time counts in it.
+AS_OF = """least(toDateTime64(day + 1, 3, 'UTC'), ifNull((
+    SELECT if(count(settled_at) = any(partitions), min(settled_at), NULL)
+    FROM store_balance_progress FINAL GROUP BY epoch ORDER BY epoch DESC LIMIT 1
+), toDateTime64(0, 3)))"""
+STALE = f"{AS_OF} < now() - INTERVAL 60 SECOND"
+# Planning is most of a short query's cost, and a view, a WHERE or a function each adds to it.
+_SELECT = "SELECT org_id, kind, day, amount, used, state, position, {} FROM store_balances FINAL"
 
 
 def _standings(rows: Iterable[Sequence[Any]]) -> dict[str, Standing]:
-    return {
-        org_id: Standing(org_id, kind, f"{day:%Y-%m}", amount, used, state, at, bool(age) and is_stale(*age))
-        for org_id, kind, day, amount, used, state, at, *age in rows
-        if kind
-    }
+    return {org: Standing(org, kind, f"{day:%Y-%m}", *rest) for org, kind, day, *rest in rows if kind}
 
 
 def all_standings(warehouse: Warehouse) -> list[Standing]:
-    """None is marked stale."""
-    return sorted(_standings(warehouse.stream(f"{_SELECT} FROM store_balances FINAL")).values())
+    return sorted(_standings(warehouse.stream(_SELECT.format(STALE))).values())
 
 
 def standings(warehouse: Warehouse, org_ids: Collection[str]) -> dict[str, Standing]:
     """Of those that have a limit."""
-    sql = f"{_SELECT}, {FRESHNESS} FROM store_balances FINAL PREWHERE {OF_ORGS}"
-    return _standings(warehouse.stream_for(org_ids, sql))
+    return _standings(warehouse.stream_for(org_ids, f"{_SELECT.format(STALE)} PREWHERE {OF_ORGS}"))
 
 
 def pressing_standings(warehouse: Warehouse) -> dict[str, Standing]:
     """Of those that are near their limit, or at it. None is marked stale: that only ever withholds a yes."""
-    return _standings(warehouse.stream(f"{_SELECT} FROM store_balances FINAL WHERE state != 'ok'"))
+    return _standings(warehouse.stream(_SELECT.format("false") + " WHERE state != 'ok'"))
 
 
 def may_start(standing: Standing | None) -> bool:
