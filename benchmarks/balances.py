@@ -9,10 +9,10 @@ from rig import LONG_SECONDS, Bench, Worker
 from workloads import ends, lockstep
 
 from api.served import Served
+from gateway.prepaid import wait_for_fresh_limits
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.customers.balances import refresh
 from support.deployment import Deployment
-from support.waiting import wait_until
 
 _SIGNED = "--reason", "a benchmark's", "--approver", "cfo"
 _ORG = "org-bench"
@@ -22,7 +22,7 @@ _IDLE_SECONDS = 20
 def _limit_by_balance(deployment: Deployment) -> None:
     deployment.run("grant", _ORG, 10_000_000, "--kind", "prepaid", "--id", "first", *_SIGNED)
     deployment.run("limit", _ORG, "--balance", *_SIGNED)
-    wait_until(lambda: deployment.query("SELECT 1 FROM limits WHERE as_of > now() - 50"))
+    wait_for_fresh_limits(deployment)
 
 
 def _cpu_ms(rig: Bench, call: Callable[[], Any], times: int) -> float:

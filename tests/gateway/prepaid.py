@@ -10,6 +10,7 @@ from unittest.mock import patch
 from api.stories import GRADER, MODEL
 from gateway.served import Gateway
 from rftbill.fleet import Attempt, Fleet, Step
+from support.deployment import Deployment
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
 JOBS = 5
@@ -21,7 +22,11 @@ def prepaid(gateway: Gateway, org_id: str, amount: str = "100") -> None:
     grant = {"amount": amount, "kind": "prepaid", "reason": "Paid", "starts_on": "2025-01-01"}
     gateway.json("PUT", f"{org}/grants/first", grant)
     gateway.json("PUT", f"{org}/limit", {"kind": "balance", "reason": "Prepaid"})
-    wait_until(lambda: gateway.deployment.query("SELECT 1 FROM limits WHERE as_of > now() - 50"))
+    wait_for_fresh_limits(gateway.deployment)
+
+
+def wait_for_fresh_limits(deployment: Deployment) -> None:
+    wait_until(lambda: deployment.query("SELECT 1 FROM limits WHERE as_of > now() - 50"))
 
 
 def spend(step: Step, dollars: int) -> None:

@@ -15,7 +15,7 @@ from rftbill.finance.customers import current_parties
 from rftbill.finance.parties import Parties
 from rftbill.periods import parse_period
 from rftbill.warehouse.client import Warehouse
-from rftbill.warehouse.customers.balances import account, stored_entries
+from rftbill.warehouse.customers.balances import account, balance_entries
 from rftbill.warehouse.months.alterations import require_as_closed
 from rftbill.warehouse.months.invoices import draft_invoice, issued_invoices, orgs_with_drafts
 from rftbill.warehouse.months.selection import latest_close
@@ -68,5 +68,5 @@ def closed_statements(
     org_ids = (whose for whose in openings.keys() | moved.keys() if org_id in (None, whose))
     return {
         whose: statements(openings.get(whose, {}), entries, close.period, moved[whose])
-        for whose, entries in sorted(stored_entries(warehouse, org_ids).items())
+        for whose, entries in sorted(balance_entries(warehouse, org_ids).items())
     }

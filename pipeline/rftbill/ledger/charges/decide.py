@@ -66,10 +66,8 @@ def next_charge(
 
 def is_back_from_the_dead(job: JobFacts, account: Account) -> bool:
     """Whether its latest charge is for a presumed failure, and that attempt has not failed after all."""
-    charged, presumed = account.billing_event, job.amendment.presumed_dead.values()
-    if not (charged and presumed) or charged not in (
-        BillingEvent(x.reason, x.attempt, x.at) for x in presumed
-    ):
+    presumed = [BillingEvent(end.reason, end.attempt, end.at) for end in job.amendment.presumed_dead.values()]
+    if not (charged := account.billing_event) or charged not in presumed:
         return False
     end = policy.end_of(job)
     return not end or (end.reason, end.attempt) != (charged.reason, charged.attempt)

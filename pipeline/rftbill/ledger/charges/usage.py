@@ -191,12 +191,12 @@ def _by_fate(
 
 
 def _training_seconds(elapsed_ms: dict[Fate, int], charges: list[Line] | None, terms: Terms) -> int:
-    by_the_hour = charges and all(line.item != GPU_TIME.name for line in charges)
-    if by_the_hour and (
-        charged := sum(line.quantity for line in charges or () if line.item == TRAINING.name)
-    ):
+    """As charged, if that was by the hour alone, and otherwise as kept."""
+    lines = charges or []
+    charged = sum(line.quantity for line in lines if line.item == TRAINING.name)
+    if charged and all(line.item != GPU_TIME.name for line in lines):
         return charged
-    return policy.rounded_quantity(TRAINING, sum(map(elapsed_ms.__getitem__, KEPT)), terms)
+    return policy.rounded_quantity(TRAINING, sum(elapsed_ms[fate] for fate in KEPT), terms)
 
 
 def _work(

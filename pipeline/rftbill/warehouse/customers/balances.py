@@ -81,7 +81,7 @@ def refresh(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Balance]:
     for page in pages(org_ids):
         version, today, stored = warehouse.query(_BEGIN, ids=page)[0].values()
         entries: dict[str, list[Entry]] = {org_id: [] for org_id in stored}
-        entries |= stored_entries(warehouse, page)
+        entries |= balance_entries(warehouse, page)
         if not entries:
             continue
         closed, moves = latest_close(warehouse), has_moves(warehouse, entries)
@@ -98,7 +98,7 @@ def refresh(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, Balance]:
 
 
 def account(warehouse: Warehouse, org_id: str) -> Account:
-    entries = {org_id: stored_entries(warehouse, [org_id])[org_id]}
+    entries = {org_id: balance_entries(warehouse, [org_id])[org_id]}
     return _accounts(warehouse, entries, latest_close(warehouse), moves=True)[org_id]
 
 
@@ -110,7 +110,7 @@ def _accounts(
     return {org: Account(opened.get(org, {}), own, jobs.get(org, [])) for org, own in entries.items()}
 
 
-def stored_entries(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, list[Entry]]:
+def balance_entries(warehouse: Warehouse, org_ids: Iterable[str]) -> dict[str, list[Entry]]:
     """The grants, voids and limits of those that have any."""
     entries: dict[str, list[Entry]] = defaultdict(list)
     sql = f"SELECT org_id, record FROM {_ENTRIES} AND {OF_ORGS} ORDER BY position"
