@@ -8,15 +8,15 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from aiokafka import AIOKafkaConsumer
-
 from chaos import traps
 from chaos.sabotage import SABOTAGE
 from rftbill.cli import main
+from rftbill.errors import RftbillError
 from rftbill.stream import flush, ownership, settle
 from rftbill.stream.state.jobs import Jobs
 from rftbill.stream.worker import Worker
 from rftbill.warehouse.client import Warehouse, packed
+from rftbill.warehouse.customers import notifications
 
 _INSERTS = {
     "store_archive": "after-archive-insert",
@@ -136,23 +136,24 @@ def worker_cancelled_in(where: str) -> None:
     main(["worker"])
 
 
-def worker_misled_in(function: str) -> None:
-    """In that function of a takeover, the changelog twice seems empty, as a former leader might say."""
-    answers, running = [0, 0], []
+def worker_whose_changelog_reads_short() -> None:
+    @wraps(ownership, "read_to_end")
+    def _(real, consumer, starts):
+        async def no_ends(places):
+            return dict.fromkeys(places, 0)
 
-    @wraps(ownership, function)
-    async def _(real, *args):
-        running.append(True)
-        try:
-            return await real(*args)
-        finally:
-            running.pop()
+        consumer.end_offsets = no_ends
+        return real(consumer, starts)
 
-    @wraps(AIOKafkaConsumer, "end_offsets")
-    async def _(real, consumer, places):
-        if running and answers and all(place.topic.endswith("job-state") for place in places):
-            print("Misled", flush=True)
-            return dict.fromkeys(places, answers.pop())
-        return await real(consumer, places)
+    main(["worker"])
+
+
+def worker_that_cannot_copy_notifications() -> None:
+    @wraps(notifications, "_copy")
+    def _(real, warehouse, records, *rest):
+        if records:
+            print("Not copied", flush=True)
+            raise RftbillError("ClickHouse refused the feed's rows")
+        return real(warehouse, records, *rest)
 
     main(["worker"])

@@ -4,10 +4,14 @@ import asyncio
 import time
 
 import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin import NewTopic
 from aiokafka.errors import KafkaError
 
 from rftbill.kafka import clients
 from rftbill.kafka.gauge import gauge
+from rftbill.kafka.logs.appending import append_to_log
+from rftbill.kafka.reading import reader
 from support.deployment import Deployment
 from support.observing import charges
 from support.repairing import invoke, one_hour_job, settle
@@ -105,6 +109,37 @@ def test_a_frozen_broker_delays_charges_by_under_30_seconds(cluster, billing, ro
     finally:
         frozen.thaw()
     assert all(worker.running for worker in billing.processes[:2])
+
+
+@pytest.mark.slow
+async def test_a_leader_that_wakes_from_a_freeze_hides_no_record_and_reports_no_loss(cluster, billing):
+    await asyncio.to_thread(wait_until, lambda: asyncio.run(all_in_sync(billing)))
+    settings, place = billing.settings, TopicPartition(billing.topics.named("woken"), 0)
+
+    async def leader():
+        async with clients.admin(settings) as admin:
+            [topic] = await admin.describe_topics([place.topic])
+        return topic["partitions"][0]["leader"]
+
+    async with clients.admin(settings) as admin:
+        await admin.create_topics([NewTopic(place.topic, 1, 3)])
+    await append_to_log(settings, place.topic, [b"before"])
+    async with reader(settings) as asking, reader(settings) as fetching:
+        for consumer in asking, fetching:
+            assert await consumer.end_offsets([place]) == {place: 1}
+        frozen = cluster.brokers[await leader() - 1]
+        frozen.freeze()
+        try:
+            await asyncio.to_thread(wait_until, lambda: asyncio.run(leader()) != frozen.node)
+            await append_to_log(settings, place.topic, [b"meanwhile", b"last"])
+            # Both still take the frozen broker for the leader, and it finds their questions as it wakes.
+            fetching.assign([place])
+            fetching.seek(place, 2)
+            asyncio.get_running_loop().call_later(0.3, frozen.thaw)
+            ends, record = await asyncio.gather(asking.end_offsets([place]), fetching.getone())
+        finally:
+            frozen.thaw()
+    assert (ends, record.value) == ({place: 3}, b"last")
 
 
 @pytest.mark.slow

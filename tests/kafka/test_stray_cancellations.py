@@ -11,8 +11,6 @@ from aiokafka.protocol.fetch import FetchRequest
 
 from chaos.launcher import worker_cancelled_in
 from rftbill.kafka.reading import reader
-from support import commands
-from support.forks import Fork
 from support.repairing import one_hour_job
 from support.waiting import TIMEOUT_SECONDS
 
@@ -41,9 +39,8 @@ async def test_a_reader_closes_cleanly_just_after_a_fetch_failed(deployment, mon
 
 
 @pytest.mark.parametrize("where", ["a takeover", "an agent"])
-def test_a_worker_exits_and_so_gives_up_its_partitions(deployment, tmp_path, where):
+def test_a_worker_exits_and_so_gives_up_its_partitions(deployment, where):
     deployment.send(one_hour_job("a"))
-    log = tmp_path / "worker.log"
-    worker = Fork(partial(worker_cancelled_in, where), log, commands.environment(deployment.env))
+    worker = deployment.fork(partial(worker_cancelled_in, where))
     assert worker.wait(TIMEOUT_SECONDS) == 1
     assert "Stopping on an unexpected error" in worker.output()

@@ -1,5 +1,6 @@
 """Notifications on real servers. The tests share one deployment, and each goes on from the one before."""
 
+import asyncio
 import json
 import re
 from collections import Counter
@@ -10,10 +11,12 @@ from typing import get_args
 
 import pytest
 
+from chaos.launcher import worker_that_cannot_copy_notifications
 from gateway.served import Gateway
 from notifications.receiver import SECRET, Receiver
 from rftbill.gateway.notifications import Notification
 from rftbill.kafka.formats import notification as log
+from rftbill.kafka.reading import read_log
 from rftbill.local.ports import reserved_port
 from rftbill.warehouse.customers.deliveries import Delivery
 from support.operating import get
@@ -217,6 +220,20 @@ def test_a_presumed_death_is_told_and_so_every_type_has_been(stack):
     limit = [one for one in feed if one["type"] in ("limit.reached", "limit.lifted")]
     assert [one["type"] for one in limit] == (["limit.reached", "limit.lifted"] * 3)[:5]
     assert limit == sorted(limit, key=lambda one: one["timestamp"])
+
+
+def test_a_notification_is_logged_once_though_it_cannot_be_copied_to_the_feed(stack):
+    deployment = stack.deployment
+    stack.drained()
+    stack.worker.stop()
+    failing = deployment.fork(worker_that_cannot_copy_notifications)
+    stack.grant("org-uncopied", 1, "--expires", TODAY + timedelta(2))
+    wait_until(lambda: failing.output().count("Not copied") >= 3)
+    failing.stop()
+    stack.worker = deployment.start_worker()
+    assert [kind for kind, _ in stack.told("org-uncopied", 1)] == ["grant.expiring"]
+    records = asyncio.run(read_log(deployment.settings, deployment.topics.notifications))
+    assert sum(b"org-uncopied" in record.value for record in records) == 1
 
 
 def test_the_feed_pages_and_the_first_record_of_an_id_stands(stack):

@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-from functools import partial
 
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 
-from chaos.launcher import worker_misled_in
+from chaos.launcher import worker_whose_changelog_reads_short
 from rftbill.kafka import clients
 from rftbill.kafka.layout import create_topics, partition_counts
 from rftbill.kafka.reading import read_log
-from support import commands
-from support.forks import Fork
 from support.observing import charges
 from support.repairing import invoke, one_hour_job, settle, step
 from support.waiting import TIMEOUT_SECONDS, wait_until
@@ -94,14 +91,12 @@ def test_a_recreated_changelog_however_often_the_worker_is_restarted(billed):
     assert asyncio.run(read_log(billed.settings, billed.topics.changelog)) == []
 
 
-@pytest.mark.parametrize("function", ["_check_changelog", "_read"])
-def test_a_former_leaders_answer_is_neither_a_loss_nor_an_empty_table(billed, function):
+def test_a_changelog_that_lacks_the_owners_own_claim(billed):
     billed.processes[0].stop()
-    log, env = billed.directory / "misled.log", commands.environment(billed.env)
-    billed.processes.append(worker := Fork(partial(worker_misled_in, function), log, env))
-    wait_until(lambda: "Loaded" in worker.output() or not worker.running)
-    assert "Loaded 1 live" in worker.output()
-    assert worker.output().count("Misled") == 2
+    worker = billed.fork(worker_whose_changelog_reads_short)
+    assert worker.wait(TIMEOUT_SECONDS) == 1
+    assert "has lost records" in worker.output()
+    assert "Loaded" not in worker.output()
 
 
 def test_a_changelog_recreated_under_a_running_worker(billed):

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -22,6 +22,7 @@ from rftbill.local.process import Child
 from rftbill.settings import Settings
 from support import commands
 from support.databases import claim_database
+from support.forks import Fork
 from support.waiting import TIMEOUT_SECONDS
 
 
@@ -72,6 +73,12 @@ class Deployment:
         self.directory.mkdir(parents=True, exist_ok=True)
         log = self.directory / f"{args[0]}-{len(self.processes) + 1}.log"
         self.processes.append(commands.start(*args, log=log, env=self.env | env))
+        return self.processes[-1]
+
+    def fork(self, function: Callable[[], object]) -> Child:
+        """Run `function` in a process of its own, with this deployment's settings."""
+        log = self.directory / f"fork-{len(self.processes) + 1}.log"
+        self.processes.append(Fork(function, log, commands.environment(self.env)))
         return self.processes[-1]
 
     def start_worker(self, **env: str) -> Child:

@@ -105,7 +105,7 @@ async def _serve(worker: Worker, health: Health) -> None:
 
 
 async def _exit(worker: Worker, status: int) -> NoReturn:
-    with suppress(Exception):
+    with suppress(Exception, asyncio.CancelledError):
         await worker.member.leave()
     logging.shutdown()
     # Faust's own stop can wait for ever on a broker that is gone, and nothing is left to save.

@@ -6,7 +6,6 @@ It keeps nothing that a successor needs, and neither the agents nor the flush ev
 import asyncio
 import logging
 import time
-from functools import partial
 
 from aiokafka import AIOKafkaConsumer
 
@@ -31,6 +30,7 @@ async def notify_for_ever(worker: Worker) -> None:
         try:
             if worker.owns(0):
                 async with reader(worker.settings) as consumer:
+                    await notifier.copy(consumer)  # of a pass that ended between appending and copying
                     while worker.owns(0):
                         more, failure = await notifier.make_pass(consumer), ""
                         await _rest(began_at, more)
@@ -53,17 +53,19 @@ class _Notifier:
         self._worker = worker
         # Its own connection, and no retries: a failure here must not mark the worker as unwell.
         self._warehouse = Warehouse(worker.settings, "worker", timeout_seconds=60)
-        self._position: int | None = None  # the feed's last
+        self._position = 0  # the feed's last
         self._logged: Fingerprint | None = None  # when there was last nothing to log
         self._dated: Fingerprint | None = None  # and when dates were last looked at
         self._dates_at = 0.0
 
+    async def copy(self, consumer: AIOKafkaConsumer) -> None:
+        """Brings the feed up to the log's end."""
+        settings, epoch = self._worker.settings, self._worker.cluster.epoch
+        self._position = await notifications.copy_log(settings, consumer, self._warehouse, epoch)
+
     async def make_pass(self, consumer: AIOKafkaConsumer) -> bool:
         """Returns whether there may be more to do."""
         worker, warehouse = self._worker, self._warehouse
-        copy = partial(notifications.copy_log, worker.settings, consumer, warehouse, worker.cluster.epoch)
-        if self._position is None:  # a former owner may have died between appending and copying
-            self._position = await copy()
         seen = await asyncio.to_thread(notifications.fingerprint, warehouse)
         if seen != self._dated and time.monotonic() >= self._dates_at:
             await asyncio.to_thread(self._notice_dates, seen)
@@ -74,7 +76,7 @@ class _Notifier:
             return False
         topic, before = worker.topics.notifications, self._position
         await worker.produce(topic, 0, [(None, encode_notification(one), ()) for one in found])
-        self._position = await copy()
+        await self.copy(consumer)
         if self._position == before:
             raise RftbillError(f"{topic} has lost records: see `rftbill restore kafka --help`")
         return True

@@ -13,7 +13,7 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
-from rftbill.errors import RftbillError, Unreachable
+from rftbill.errors import RftbillError
 from rftbill.kafka.formats.commit_note import changelog_length, stored_version
 from rftbill.kafka.formats.origin import Origin
 from rftbill.kafka.layout import require_layout
@@ -28,8 +28,6 @@ from rftbill.stream.state.table import CLAIM_KEY, Rows, retired_hashes, split_by
 from rftbill.stream.worker import Worker
 from rftbill.warehouse.writes.archive import insert_loss
 
-# A broker that wakes from a freeze still gives its old ends, until it hears that it is no longer the leader.
-_STALE_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -123,12 +121,9 @@ async def _check_changelog(worker: Worker, partition: Partition, places: list[To
     """Each commit notes the changelog's length, so a shorter one has lost rows. Look before adding to it."""
     notes = [note for _, note in (await worker.kafka(partial(worker.member.committed, places))).values()]
     place = TopicPartition(worker.topics.changelog, partition.number)
-    for _ in range(_STALE_SECONDS):
-        ends = await worker.kafka(partial(worker.gauge.consumer.end_offsets, [place]))
-        if ends[place] >= changelog_length(notes):
-            return
-        await asyncio.sleep(1)
-    raise changelog_lost(*place)
+    ends = await worker.kafka(partial(worker.gauge.consumer.end_offsets, [place]))
+    if ends[place] < changelog_length(notes):
+        raise changelog_lost(*place)
 
 
 async def _read(worker: Worker, partitions: list[Partition]) -> dict[int, Rows]:
@@ -142,7 +137,7 @@ async def _read(worker: Worker, partitions: list[Partition]) -> dict[int, Rows]:
             else:
                 tables[record.partition].pop(record.key, None)
         for lease in (partition.lease for partition in partitions):
-            read_to = await consumer.position(TopicPartition(worker.topics.changelog, lease.number))
-            if read_to < lease.generation:
-                raise Unreachable(f"a broker's copy of {worker.topics.changelog} is out of date")
+            place = TopicPartition(worker.topics.changelog, lease.number)
+            if await consumer.position(place) < lease.generation:  # it lacks even this owner's claim
+                raise changelog_lost(*place)
     return tables

@@ -4,6 +4,9 @@ A frozen broker accepts connections and answers nothing. Kafka drops it from the
 aiokafka waits out its whole timeout on each request to it, the request for newer metadata included, and
 opens no other connection meanwhile. Here metadata comes from whichever broker answers first, and a request
 fails, to be retried elsewhere, as soon as its broker has been dropped.
+
+When that broker wakes, it answers for a moment as the leader that it was, whose logs lack all that was
+written meanwhile. So its word for where a log ends counts only if another broker names it as the leader.
 """
 
 import asyncio
@@ -15,11 +18,23 @@ from functools import partial
 from typing import Any, TypeVar
 
 import aiokafka
+from aiokafka import TopicPartition
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
+from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
-from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError, for_code
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    NodeNotReadyError,
+    NoError,
+    NotLeaderForPartitionError,
+    OffsetOutOfRangeError,
+    for_code,
+)
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.offset import OffsetRequest
 
 T = TypeVar("T")
 TESTED_VERSION = "0.14.0"
@@ -75,7 +90,8 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         self._last_to_answer = nodes.get(address)
         self._sync_task: asyncio.Task[None] = self._sync_task or asyncio.create_task(self._md_synchronizer())
 
-    async def _metadata_update(self, cluster_metadata: Any, topics: Iterable[str] | None) -> bool:
+    async def _ask_metadata(self, nodes: set[int], topics: Iterable[str] | None) -> tuple[int, Any] | None:
+        """The first of the brokers to answer, and its answer."""
         # A topic that Kafka made on request would have the broker's defaults, and not billing's settings.
         request = MetadataRequest(list(topics) if topics else None, allow_auto_topic_creation=False)
 
@@ -84,9 +100,13 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
                 raise NodeNotReadyError
             return node, metadata
 
-        nodes = [broker.nodeId for broker in self.cluster.brokers()]
-        random.shuffle(nodes)
-        if not (answer := await _first_answer(partial(ask, node) for node in nodes)):
+        return await _first_answer(partial(ask, node) for node in random.sample(list(nodes), len(nodes)))
+
+    def _nodes(self) -> set[int]:
+        return {broker.nodeId for broker in self.cluster.brokers()}
+
+    async def _metadata_update(self, cluster_metadata: Any, topics: Iterable[str] | None) -> bool:
+        if not (answer := await self._ask_metadata(self._nodes(), topics)):
             cluster_metadata.failed_update(None)
             return False
         self._last_to_answer, metadata = answer
@@ -147,7 +167,31 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         # that as a group that has committed none.
         if isinstance(request, OffsetFetchRequest) and (code := getattr(response, "error_code", 0)):
             raise for_code(code)()
+        if isinstance(request, OffsetRequest):
+            await self._require_leader(node_id, _answered(response, NoError))
+        elif isinstance(request, FetchRequest):
+            await self._require_leader(node_id, _answered(response, OffsetOutOfRangeError))
         return response
+
+    async def _require_leader(self, node: int, places: list[TopicPartition]) -> None:
+        """Raises an error on which aiokafka asks again, unless another broker agrees or there is none."""
+        if not (places and (others := self._nodes() - {node})):
+            return
+        witnessed = ClusterMetadata()
+        if answer := await self._ask_metadata(others, {place.topic for place in places}):
+            witnessed.update_metadata(answer[1])
+        if any(witnessed.leader_for_partition(place) != node for place in places):
+            self.force_metadata_update()
+            raise NotLeaderForPartitionError(f"no other broker names {node} as the leader")
+
+
+def _answered(response: Any, outcome: type[KafkaError]) -> list[TopicPartition]:
+    return [
+        TopicPartition(topic, number)
+        for topic, partitions in response.topics
+        for number, code, *_ in partitions
+        if code == outcome.errno
+    ]
 
 
 def with_failover(owner: T) -> T:
