@@ -6,7 +6,7 @@ WITH_SUPPORT := PYTHONPATH=tests $(BIN)/python
 # The tests start hundreds of processes, and each would compile rftbill again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-client test-trainers test-slow test-oldest-clickhouse \
+.PHONY: demo test test-client test-trainers test-slow test-tools test-oldest-clickhouse \
 	lint chaos chaos-soak chaos-sabotage fuzz bench bench-limits bench-invoice bench-client bench-admission bench-gateway \
 	bench-api soak docs schemas upgrade-data servers install pins
 
@@ -15,15 +15,23 @@ demo: $(INSTALLED)
 
 # Four at a time, since most tests wait on servers. For some only: make test ARGS="tests/ledger -x"
 TOGETHER := --numprocesses=4 --dist=loadfile --no-loadscope-reorder
-# `.ci/run` adds the heavy ones, which need outside tools or servers of their own.
-MARKS := not slow and not heavy
+# `.ci/run` adds the heavy ones, which need Node, jq or servers of their own.
+MARKS := not slow and not tools and not heavy
 test: $(INSTALLED)
 	$(BIN)/pytest -m '$(MARKS)' $(or $(ARGS),$(TOGETHER))
 
 # Frozen brokers, OAuth, caps on memory, fuzzed routes and other long stories, and the pages in a browser,
-# which need chromium on PATH. Run this and test-oldest-clickhouse before a release.
+# which need chromium on PATH.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -ra -m slow $(or $(ARGS),$(TOGETHER))
+	$(BIN)/pytest -ra -m 'slow and not tools' $(or $(ARGS),$(TOGETHER))
+
+# Checks against stripe-mock, Prometheus, Grafana's libraries and the validators of FOCUS, Compose and Kubernetes.
+# The first run installs those that are not on PATH, with apt, micromamba and npm.
+TOOLS := $(CURDIR)/.rftbill/tools
+test-tools: export PATH := $(PATH):$(subst $() ,:,$(patsubst %,$(TOOLS)/%/bin,conda debian/usr python focus go golang))
+test-tools: $(INSTALLED)
+	tests/install_tools.sh $(TOOLS)
+	$(BIN)/pytest -ra -m tools $(or $(ARGS),$(TOGETHER))
 
 # rftbill-fleet as users install it. It needs a Python 3.10: PYTHON310, or else one from conda-forge.
 PYTHON310 ?= $(or $(shell python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null),$(CURDIR)/.rftbill/python3.10/bin/python)

@@ -1,6 +1,5 @@
 """Fixtures that give a test real servers. None starts until a test asks for it."""
 
-import fcntl
 import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
@@ -39,21 +38,8 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileSchedulin
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Folders of mostly short tests go last, so that no core idles while a long one ends.
-
-    Files that may wait for a tool go just before them.
-    """
-    heavy = {item.path for item in items if item.get_closest_marker("heavy")}
-    items.sort(key=lambda item: item.path in heavy)
+    """Folders of mostly short tests go last, so that no core idles while a long one ends."""
     items.sort(key=lambda item: item.path.parent.name in ("events", "fleet", "ledger", "simulation"))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """`.ci/run` holds this lock until it has installed the outside tools."""
-    if item.get_closest_marker("heavy") and (path := os.environ.get("RFTBILL_TEST_INSTALLING")):
-        with open(path) as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
 
 
 @pytest.fixture(scope="session")

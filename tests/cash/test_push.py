@@ -25,7 +25,7 @@ from support.operating import tool
 from support.repairing import invoke
 from support.waiting import TIMEOUT_SECONDS
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.tools
 TODAY = datetime.now(UTC).date()
 
 
@@ -91,7 +91,8 @@ def held(stripe):
 @pytest.mark.parametrize(
     ("mishap", "every"),
     [
-        *(pytest.param(mishap, 1, marks=pytest.mark.slow) for mishap in ("killed", "answer lost")),
+        ("killed", 1),
+        ("answer lost", 1),
         ("answer lost", 4),
     ],
 )

@@ -288,12 +288,12 @@ def all_faults(results):
     return {(title(case[0]), fault) for case, shown in judged for fault in faults(*case, shown)}
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_grafanas_library_makes_every_panel_readable(results):
     assert sorted(all_faults(results)) == []
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_an_unknown_cost_is_said_to_be_unknown(results):
     chosen = {title(panel): (panel, fields) for panel, fields in results}
     cost, by_month = displayed([chosen["Cost"], chosen["Margin and goodput by month"]])
@@ -304,7 +304,7 @@ def test_an_unknown_cost_is_said_to_be_unknown(results):
     ]
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_the_check_finds_fault_with_a_unit_for_the_whole_panel_and_default_widths(results):
     plain = {"fieldConfig": {"defaults": {"unit": "prefix:$", "decimals": 2}, "overrides": []}}
     spoiled = [(panel | plain | {"title": title(panel)}, fields) for panel, fields in results]
@@ -377,7 +377,7 @@ def test_metrics_in_panels_and_rules_exist_on_a_worker_and_name_no_job(billed):
     assert not re.search("midnight|acme", exposed)
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_prometheus_answers_its_panels(billed, tmp_path):
     targets = [{"targets": [f"{HOST}:{metrics_port(billed.processes[0])}"]}]
     config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [{"job_name": "worker"}]}

@@ -14,13 +14,13 @@ from rftbill.cli import main
 from rftbill.settings import Settings, variable
 from support.operating import ROOT, succeed, tool
 
-pytestmark = pytest.mark.heavy
 GRAFANA = ROOT / "deploy/grafana"
 RULES = yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())["groups"][0]["rules"]
 ALERTS = json.loads((GRAFANA / "provisioning/alerting/rftbill.json").read_text())["groups"][0]["rules"]
 SETTINGS = {variable(setting.name): setting.default for setting in fields(Settings)}
 
 
+@pytest.mark.tools
 def test_compose_is_valid_pinned_and_on_loopback():
     config = succeed(tool("docker-compose"), "--profile", "*", "config", "--format", "json", cwd=ROOT)
     services = json.loads(config)["services"]
@@ -41,6 +41,7 @@ def test_compose_is_valid_pinned_and_on_loopback():
     assert watched == {"kafka", "clickhouse", "worker", "api", "gateway", "prometheus", "grafana"}
 
 
+@pytest.mark.tools
 def test_the_kustomize_base_builds_pods_that_are_confined_and_use_real_commands_and_settings():
     resources = list(yaml.safe_load_all(succeed(tool("kubectl"), "kustomize", ROOT / "deploy/kubernetes")))
     [shared] = [resource["data"] for resource in resources if resource["kind"] == "ConfigMap"]
@@ -59,11 +60,13 @@ def test_the_kustomize_base_builds_pods_that_are_confined_and_use_real_commands_
         assert container["securityContext"]["readOnlyRootFilesystem"]
 
 
+@pytest.mark.tools
 def test_the_kustomize_base_follows_the_kubernetes_schema(tmp_path):
     (tmp_path / "all.yaml").write_text(succeed(tool("kubectl"), "kustomize", ROOT / "deploy/kubernetes"))
     assert "passed" in succeed(tool("kubernetes-validate"), "--strict", tmp_path / "all.yaml")
 
 
+@pytest.mark.tools
 def test_the_example_cron_job_is_valid_and_uses_a_real_command_and_settings():
     path = ROOT / "deploy/kubernetes/prune.yaml"
     pod = yaml.safe_load(path.read_text())["spec"]["jobTemplate"]["spec"]["template"]["spec"]
@@ -74,6 +77,7 @@ def test_the_example_cron_job_is_valid_and_uses_a_real_command_and_settings():
     assert "passed" in succeed(tool("kubernetes-validate"), "--strict", path)
 
 
+@pytest.mark.tools
 def test_prometheus_accepts_its_files_and_fires_the_right_alerts():
     succeed(tool("promtool"), "check", "config", ROOT / "deploy/prometheus/prometheus.yml")
     succeed(tool("promtool"), "test", "rules", ROOT / "tests/deploy/rules_test.yml")
@@ -86,10 +90,11 @@ def test_grafanas_json_is_what_its_source_builds(tmp_path):
     assert built == committed, "run python deploy/grafana/source/build.py"
 
 
+@pytest.mark.tools
 def test_dashboards_follow_grafanas_schema(tmp_path):
     schema, node = ROOT / "tests/deploy/grafana_schema", tool("node")
     if not (schema / "node_modules").exists():
-        pytest.skip(f"run `npm install` in {schema}, as .ci/run does")
+        pytest.skip(f"run `npm install` in {schema}, as `make test-tools` does")
     (tmp_path / "node_modules").symlink_to(schema / "node_modules")
     shutil.copy(schema / "types.ts", tmp_path)
     source = "import type { Dashboard } from './types';\n"

@@ -197,7 +197,7 @@ def test_focus_marks_corrections_and_an_organisations_own_rate(office: Office) -
     ]
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_the_focus_validator_accepts_the_export(office: Office, tmp_path: Path) -> None:
     assert focus_failures(office, ("2025-01", "2025-02"), tmp_path) == {"InvoiceId-C-004-C"}
 

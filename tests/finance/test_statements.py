@@ -152,7 +152,7 @@ def test_focus_bills_what_is_payable(office):
     assert "has no invoice" in office.run("export", "focus", "2025-01", "--org", "nobody", status=1).output
 
 
-@pytest.mark.heavy
+@pytest.mark.tools
 def test_the_focus_validator_accepts_the_grants_rows(office, tmp_path):
     # It cannot tell which rows are on an invoice, so it wants `InvoiceId` both null and not null in each.
     rules = {f"InvoiceId-C-{rule}" for rule in ("000-O", "003-C", "004-C", "005-C")}

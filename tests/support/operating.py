@@ -20,7 +20,7 @@ SCENARIOS = ROOT / "tests" / "scenarios"
 
 
 def tool(name: str) -> str:
-    return shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run installs it")
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def succeed(*command: object, **options) -> str:

@@ -69,7 +69,7 @@ def _frame(panel, fields):
 def displayed(cases):
     """What Grafana would draw for each (panel, fields)."""
     if not (HERE / "node_modules/@grafana/data").exists():
-        pytest.skip(f"run `npm install` in {HERE}, as .ci/run does")
+        pytest.skip(f"run `npm install` in {HERE}, as `make test-tools` does")
     asked = json.dumps([{"panel": panel, "fields": _frame(panel, fields)} for panel, fields in cases])
     english = os.environ | {"LC_ALL": "en_US.UTF-8"}
     return json.loads(succeed(tool("node"), HERE / "display.cjs", input=asked, env=english))

@@ -3,23 +3,20 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$1
+mkdir -p "$tools"
 
 lacks() { for name; do command -v "$name" >/dev/null || return 0; done; return 1; }
 # One at a time, since they share a cache.
 conda() { flock "$tools/conda.lock" micromamba create --yes --quiet --channel conda-forge --prefix "$tools/$1" "${@:2}"; }
 
-debian() {
-    if lacks jq curl promtool; then apt-get update -qq; fi
-    if lacks jq curl; then
-        DEBIAN_FRONTEND=noninteractive apt-get install --yes -qq --no-install-recommends jq curl
-    fi
-    if lacks promtool; then
-        # Unpacked, since installing the package would start a server.
-        cd "$tools"
-        apt-get download -qq prometheus
-        dpkg -x prometheus_*.deb debian
-        rm prometheus_*.deb
-    fi
+prometheus() {
+    lacks promtool || return 0
+    # Unpacked, since installing the package would start a server.
+    cd "$tools"
+    apt-get update -qq
+    apt-get download -qq prometheus
+    dpkg -x prometheus_*.deb debian
+    rm prometheus_*.deb
 }
 stripe_mock() {
     lacks stripe-mock || return 0
@@ -39,14 +36,13 @@ focus_validator() {
     conda focus python=3.12 pip
     "$tools/focus/bin/pip" install --quiet --no-compile focus-validator==2.2.1 'pyarrow<22'
 }
-node_modules() {
+grafana_libraries() {
     npm install --silent --no-package-lock --prefix tests/deploy/grafana_schema
-    npm install --silent --no-package-lock --prefix examples/backend
 }
 
 declare -A started
-for step in stripe_mock debian focus_validator containers kubernetes_validate node_modules; do
-    (TIMEFORMAT="$step took %0R s, with %0U and %0S s of CPU"; time "$step") &
+for step in stripe_mock prometheus focus_validator containers kubernetes_validate grafana_libraries; do
+    "$step" &
     started[$step]=$!
 done
 status=0
