@@ -63,6 +63,7 @@ def test_odd_urls_are_refused_in_the_dashboard_too(api: Served, acme: str) -> No
             assert "<script>" not in api.get(path.format(odd)).text
 
 
+@pytest.mark.slow
 def test_with_clickhouse_down_or_hung_the_answer_is_503(
     private_servers: LocalServers, tmp_path: Path
 ) -> None:

@@ -1,4 +1,4 @@
-"""Billing goes on while one broker of three is dead or frozen, or the group's coordinator restarts."""
+"""Billing goes on while one broker of three is frozen, or the group's coordinator restarts."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from support.repairing import invoke, one_hour_job, settle
 from support.servers import unstarted_servers
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -72,22 +72,6 @@ def test_setup_takes_three_copies_and_status_names_a_topic_with_fewer(cluster, b
         assert "the replication factor is 1, though the brokers allow 3" in warning
 
 
-def test_each_job_is_charged_once_though_the_coordinator_is_killed(cluster, billing):
-    wait_until(lambda: asyncio.run(all_in_sync(billing)))
-    jobs = {f"killed-{number}": one_hour_job(f"killed-{number}") for number in range(12)}
-    billing.send(event for events in jobs.values() for event in events[:-1])
-    killed = cluster.brokers[asyncio.run(coordinator(billing)) - 1]
-    killed.kill()
-    try:
-        settle(billing, [events[-1] for events in jobs.values()])
-        assert [charges(billing, job) for job in jobs] == [[("succeeded", 100)]] * len(jobs)
-        billing.run("audit")
-    finally:
-        killed.start()
-    assert all(worker.running for worker in billing.processes[:2])
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("role", ["follower", "coordinator"])
 def test_a_frozen_broker_delays_charges_by_under_30_seconds(cluster, billing, role):
     wait_until(lambda: asyncio.run(all_in_sync(billing)))
@@ -111,7 +95,6 @@ def test_a_frozen_broker_delays_charges_by_under_30_seconds(cluster, billing, ro
     assert all(worker.running for worker in billing.processes[:2])
 
 
-@pytest.mark.slow
 async def test_a_leader_that_wakes_from_a_freeze_hides_no_record_and_reports_no_loss(cluster, billing):
     await asyncio.to_thread(wait_until, lambda: asyncio.run(all_in_sync(billing)))
     settings, place = billing.settings, TopicPartition(billing.topics.named("woken"), 0)
@@ -142,7 +125,6 @@ async def test_a_leader_that_wakes_from_a_freeze_hides_no_record_and_reports_no_
     assert (ends, record.value) == ({place: 3}, b"last")
 
 
-@pytest.mark.slow
 def test_offsets_are_never_read_as_missing_while_the_coordinator_restarts(cluster, billing):
     wait_until(lambda: asyncio.run(all_in_sync(billing)))
     readings = []

@@ -23,7 +23,7 @@ from support import commands
 from support.operating import ROOT, SCENARIOS, ask, get, succeed
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
@@ -124,7 +124,6 @@ def compose(tmp_path_factory):
         yield up
 
 
-@pytest.mark.slow
 def test_the_services_become_healthy_and_bill_a_job(compose):
     for container in (*compose.serving, compose.gateway):
         _, _, *check = container.service["healthcheck"]["test"]
@@ -178,7 +177,6 @@ def test_grafanas_data_source_logs_in(compose):
         assert client.command("SELECT count() FROM price_books") == 1
 
 
-@pytest.mark.slow
 def test_stopping_clickhouse_turns_readiness_and_status_red_and_both_recover(compose):
     compose.servers.clickhouse.kill()
     compose.wait_for_readiness(503)

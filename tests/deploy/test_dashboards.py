@@ -413,6 +413,7 @@ def test_prometheus_answers_its_panels(billed, tmp_path):
             server.kill()
 
 
+@pytest.mark.slow
 def test_each_alert_fires_on_its_own_trouble(billed, ask):
     """Last, since it stops the worker and spoils the data."""
 

@@ -25,6 +25,7 @@ from rftbill.kafka.reading import topic_partitions
 from rftbill.local.ports import HOST, reserved_port
 from support.deployment import Deployment
 from support.operating import SCENARIOS, ask, get
+from support.repairing import one_hour_job
 from support.servers import unstarted_servers
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
@@ -87,7 +88,13 @@ def https_front(identity, port):
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory):
+def cluster(tmp_path_factory):
+    with unstarted_servers(tmp_path_factory.mktemp("servers"), brokers=3) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="module")
+def secured(cluster, tmp_path_factory):
     directory, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
     identity = authority.issue_cert(HOST)
     authority.cert_pem.write_to_path(directory / "ca.pem")
@@ -98,15 +105,14 @@ def secured(tmp_path_factory):
     (directory / "identity.pem").write_bytes(key + identity.cert_chain_pems[0].bytes())
     (directory / "password").write_text(PASSWORD + "\n")
     with ExitStack() as cleanup:
-        servers = cleanup.enter_context(unstarted_servers(directory / "servers", brokers=3))
-        for broker in servers.brokers:
+        for broker in cluster.brokers:
             mutual_address = f"{HOST}:{cleanup.enter_context(reserved_port())}"
             demand_sasl(broker, directory, mutual_address)
-        servers.start()
-        front = cleanup.enter_context(https_front(identity, servers.clickhouse.http_port))
+        cluster.start()
+        front = cleanup.enter_context(https_front(identity, cluster.clickhouse.http_port))
         cleanup.callback(front.shutdown)
-        login = servers.clickhouse.login("finance")
-        env = servers.env | {
+        login = cluster.clickhouse.login("finance")
+        env = cluster.env | {
             "RFTBILL_KAFKA_SECURITY": "SASL_SSL",
             "RFTBILL_KAFKA_USERNAME": "billing",
             "RFTBILL_KAFKA_PASSWORD_FILE": str(directory / "password"),
@@ -266,3 +272,29 @@ def test_a_mistake_about_clickhouse_gives_one_line_and_no_secret(secured, mistak
     done = secured.run("sql", "SELECT 1", check=False, **mistake)
     address = secured.settings.clickhouse.rpartition("@")[2]
     assert (done.returncode, done.stderr) == (1, f"Error: ClickHouse at {address} {line}\n")
+
+
+async def coordinator_once_in_sync(secured):
+    async with clients.admin(secured.settings) as admin:
+        topics = await admin.describe_topics()
+        if all(len(partition["isr"]) == 3 for topic in topics for partition in topic["partitions"]):
+            return await admin.find_coordinator(secured.topics.group)
+    return None
+
+
+def test_each_job_is_charged_once_though_the_coordinator_is_killed(cluster, secured):
+    """Last, since the broker stays dead."""
+    settings = {"RFTBILL_KAFKA_USERNAME": "worker", "RFTBILL_SESSION_TIMEOUT_SECONDS": "15"}
+    workers = [secured.start_worker(**settings) for _ in range(2)]
+    jobs = {f"killed-{number}": one_hour_job(f"killed-{number}") for number in range(12)}
+    for worker in workers:
+        wait_until(lambda worker=worker: "Loaded" in worker.output())
+    node = wait_until(lambda: asyncio.run(coordinator_once_in_sync(secured)))
+    secured.send(event for events in jobs.values() for event in events[:-1])
+    cluster.brokers[node - 1].kill()
+    secured.send(events[-1] for events in jobs.values())
+    secured.wait()
+    charged = secured.run("sql", "SELECT job_id FROM charges WHERE total = 100").stdout.split()
+    assert sorted(charged) == sorted(jobs)
+    secured.run("audit")
+    assert all(worker.running for worker in workers)

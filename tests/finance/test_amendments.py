@@ -138,6 +138,7 @@ def test_an_end_dated_2099_is_mended_in_bulk(office, reported):
     assert office.rows(sql) == ["2026-04-01 00:00:10.000 succeeded 10.00"]
 
 
+@pytest.mark.slow
 def test_a_moved_job_is_on_one_invoice_before_the_close_and_corrected_on_the_next_after(office, reported):
     office.send(
         *(e for name in ("early", "late", "stays") for e in simple_job(name, "first", "2025-01-05", 100))
@@ -191,6 +192,7 @@ def test_a_correction_reaches_a_charged_job_only_by_a_rerating_and_no_job_nets_b
     office.run("audit", "kept", "rolled")
 
 
+@pytest.mark.slow
 def test_reconcile_and_audit_name_what_is_missing_from_the_archive(office, reported):
     office.send(*simple_job("unamended", "first", "2026-04-01", 10))
     office.run("amend", "unamended", "--org", "second", *APPLY)

@@ -26,6 +26,7 @@ from rftbill.finance.invoices import load_invoice
 from rftbill.finance.parties import Parties
 from rftbill.warehouse.months.invoices import list_invoices
 
+pytestmark = pytest.mark.slow
 PAUSED = "start 1 @0; commit 1.1 10 @10; save 1.1 @10; commit 1.2 30 @40; save 1.2 @40; pause 1 @40"
 RESUMED = "start 2 <1.1 @0; commit 2.2 5 @5; succeed 2 @5"
 BOOK = '[terms]\ntokens_at = "job_end"\n' + PRICES

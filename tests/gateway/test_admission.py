@@ -188,6 +188,7 @@ def test_a_reused_id_is_refused(gateway):
     assert status(gateway, "reused", "org-reuse", project_id="b") == 409
 
 
+@pytest.mark.slow
 def test_what_never_starts_or_is_never_reported_lapses(gateway, hasty):
     prepaid(gateway, "org-lapse")
     settings = gateway.deployment.settings
@@ -251,6 +252,7 @@ def test_old_figures_give_an_error_in_place_of_a_yes(gateway):
     wait_until(lambda: status(gateway, "stale", "org-stale", "40") == 200, what="fresh figures")
 
 
+@pytest.mark.slow
 def test_five_prepaid_jobs_overshoot_by_at_most_a_step_each(gateway):
     def work(attempt, step):
         """As a real step does, it lasts longer than the news of its cost takes."""

@@ -222,6 +222,7 @@ def test_a_presumed_death_is_told_and_so_every_type_has_been(stack):
     assert limit == sorted(limit, key=lambda one: one["timestamp"])
 
 
+@pytest.mark.slow
 def test_a_notification_is_logged_once_though_it_cannot_be_copied_to_the_feed(stack):
     deployment = stack.deployment
     stack.drained()

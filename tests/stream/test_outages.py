@@ -11,6 +11,8 @@ from support.repairing import START, invoke, one_hour_job, produce, settle
 from support.servers import running_servers
 from support.waiting import TIMEOUT_SECONDS, wait_until
 
+pytestmark = pytest.mark.slow
+
 PAID = [("succeeded", 100)]
 
 
@@ -40,7 +42,6 @@ def await_waiting(worker, server):
     assert (probe(worker, "/readyz")[0], probe(worker, "/healthz")[0]) == (503, 200)
 
 
-@pytest.mark.slow
 def test_sigterm_commits_all_that_was_read_and_leaves_the_group(running):
     [worker] = running.processes
     read = metric(worker, "rftbill_records_total")
@@ -76,7 +77,6 @@ def test_without_clickhouse_a_worker_stops_reading_and_later_carries_on(running,
     wait_until(lambda: probe(worker, "/readyz")[0] == 200)
 
 
-@pytest.mark.slow
 def test_sigterm_ends_a_worker_that_waits_for_clickhouse_and_loses_nothing(running, own_servers):
     [worker] = running.processes
     own_servers.clickhouse.kill()
@@ -91,7 +91,6 @@ def test_sigterm_ends_a_worker_that_waits_for_clickhouse_and_loses_nothing(runni
     assert charges(running, "during") == PAID
 
 
-@pytest.mark.slow
 def test_without_kafka_one_worker_is_stopped_and_the_other_carries_on(running, own_servers):
     staying, leaving = running.processes[0], running.start_worker()
     wait_until(lambda: "Assigned" in leaving.output())

@@ -83,6 +83,7 @@ def test_a_corrupt_changelog_row(billed, part):
     assert charges(billed, "a") == CHARGED
 
 
+@pytest.mark.slow
 def test_a_recreated_changelog_however_often_the_worker_is_restarted(billed):
     billed.processes[0].stop()
     recreate_changelog(billed)
@@ -91,6 +92,7 @@ def test_a_recreated_changelog_however_often_the_worker_is_restarted(billed):
     assert asyncio.run(read_log(billed.settings, billed.topics.changelog)) == []
 
 
+@pytest.mark.slow
 def test_a_changelog_that_lacks_the_owners_own_claim(billed):
     billed.processes[0].stop()
     worker = billed.fork(worker_whose_changelog_reads_short)
@@ -99,6 +101,7 @@ def test_a_changelog_that_lacks_the_owners_own_claim(billed):
     assert "Loaded" not in worker.output()
 
 
+@pytest.mark.slow
 def test_a_changelog_recreated_under_a_running_worker(billed):
     recreate_changelog(billed)
     invoke(billed, "send", "-", input=json.dumps(step("a", 2)).encode())

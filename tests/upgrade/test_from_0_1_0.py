@@ -238,6 +238,7 @@ def test_the_next_month_closes_with_the_next_numbers(october):
     ]
 
 
+@pytest.mark.slow
 def test_audit_lists_what_the_release_charged_wrongly_and_amend_mends_it(upgraded, october):
     deployment = upgraded.deployment
     cases = {
@@ -268,5 +269,6 @@ def test_audit_lists_what_the_release_charged_wrongly_and_amend_mends_it(upgrade
     upgraded.run("reconcile")
 
 
+@pytest.mark.slow
 def test_jobs_that_0_2_0_also_billed_wrongly_stay_as_charged_until_mended(upgraded, october):
     misbilled.assert_they_stay_as_charged_until_mended(upgraded, jobs.MISBILLED)

@@ -247,5 +247,6 @@ def test_audit_lists_no_job_that_the_release_billed_rightly(upgraded):
     assert upgraded.standing <= misbilled.job_ids(misbilled.AS_CHARGED)
 
 
+@pytest.mark.slow
 def test_jobs_that_the_release_billed_wrongly_stay_as_charged_until_mended(upgraded, april):
     misbilled.assert_they_stay_as_charged_until_mended(upgraded, misbilled.AS_CHARGED)

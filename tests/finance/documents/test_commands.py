@@ -90,6 +90,7 @@ def test_billed_work_that_was_lost_is_called_free_only_beside_its_refund(office)
     assert [notice.code for notice in explain_job(office.warehouse, "resumed").notices] == ["refund_due"]
 
 
+@pytest.mark.slow
 def test_a_job_moved_after_the_close_tells_neither_organisation_of_the_other(office):
     january = office.run("invoice", "org-d", "2025-01").stdout
     why = "--reason", "Was org-d, is org-e", "--approver", "controller"
