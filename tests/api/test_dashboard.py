@@ -199,6 +199,19 @@ def test_a_sign_in_link_opened_in_an_outage_still_signs_in(api: Served, page: Pa
     assert link not in page.url
 
 
+def test_a_page_that_is_leaving_does_not_try_its_used_link_again(api: Served, page: Page) -> None:
+    link = new_link(Warehouse(api.deployment.settings, "operator"), "org-acme", "")
+    with outage(api, "store_sign_ins"):
+        page.goto(f"/dashboard/link?key={link}")
+        # The browser then stays on the old page, as it does while the next is slow to come.
+        page.route("**/dashboard", lambda route: route.fulfill(status=204))
+    with page.expect_request(lambda request: request.is_navigation_request()):
+        come_back_to(page)
+    page.evaluate("() => { window.fetches = 0; window.fetch = async () => window.fetches++ }")
+    come_back_to(page)
+    assert page.evaluate("window.fetches") == 0
+
+
 def test_the_outage_page_lets_its_reader_sign_out(api: Served, page: Page, acme: str) -> None:
     sign_in(page, acme, "/dashboard/invoices")
     with outage(api):

@@ -67,7 +67,7 @@ async function refresh() {
 }
 
 async function tick(patienceMs = PATIENCE_MS) {
-  if (busy || document.hidden) return;
+  if (busy || document.hidden || document.body.hidden) return; // the last while `loadAgain` waits for its page
   busy = true;
   clearTimeout(timer);
   const slow = setTimeout(showStale, patienceMs, true);
