@@ -76,6 +76,7 @@ def _wait_until_retired(deployment: Deployment, job_id: str) -> None:
     wait_until(lambda: deployment.query(sql, {"job": job_id}), what=f"{job_id} to retire")
 
 
+@pytest.mark.slow
 def test_either_store_is_rebuilt_from_the_other(empty_deployment, monkeypatch):
     deployment, topics = empty_deployment, empty_deployment.topics
     invoke(deployment, "setup")

@@ -3,6 +3,7 @@
 import io
 from itertools import product
 
+import pytest
 from pypdf import PdfReader
 
 from api.served import Served
@@ -38,6 +39,7 @@ def all_that_the_customer_gets(api, key):
     return found
 
 
+@pytest.mark.slow
 def test_only_customer_notes_reach_the_customer(empty_deployment, tmp_path):
     def run(*args, told=""):
         invoke(empty_deployment, *args, *SIGNED, *(("--customer-note", told) if told else ()))

@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 from rftbill.kafka import clients
 from rftbill.local.ports import HOST, reserved_port
 from support.operating import SCENARIOS
@@ -20,6 +22,7 @@ def failing(deployment):
     return {check for check, line in status(deployment).items() if line.startswith("fail")}
 
 
+@pytest.mark.slow
 async def test_status_names_each_reason_until_there_is_none(deployment):
     deployment.run("send", SCENARIOS / "success.jsonl")
     fresh = status(deployment)

@@ -169,6 +169,7 @@ def test_a_moved_job_is_on_one_invoice_before_the_close_and_corrected_on_the_nex
     assert concerned == [True, True, False]
 
 
+@pytest.mark.slow
 def test_a_correction_reaches_a_charged_job_only_by_a_rerating_and_no_job_nets_below_zero(office):
     def story(job_id, text):
         return job(job_id, "org-fixed", "2026-04-01", text, "fixed")

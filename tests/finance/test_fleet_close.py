@@ -3,6 +3,8 @@
 import json
 from decimal import Decimal
 
+import pytest
+
 from finance.office import Office, job, simple_job
 from rftbill.finance.prices.listing import as_toml
 from rftbill.ledger.prices.price_book import read_price_book
@@ -25,6 +27,7 @@ def test_months_that_sum_to_zero_close_beside_a_grant(empty_deployment):
     office.run("reconcile", "2025-01")
 
 
+@pytest.mark.slow
 def test_a_simulated_fleet_closes_with_grants(empty_deployment):
     office = Office(empty_deployment, as_toml(read_price_book(None)))
     events = [json.loads(line) for line in office.run("simulate", "--jobs", 60).stdout.splitlines()]

@@ -129,6 +129,7 @@ def test_a_job_without_a_budget_is_bounded_only_under_a_limit(gateway):
     assert available(gateway, "org-free") == "20.00"
 
 
+@pytest.mark.slow
 def test_a_reservation_shrinks_and_follows_pauses_to_the_end(gateway):
     prepaid(gateway, "org-life")
     job = trainer("life")
