@@ -7,6 +7,7 @@ import signal
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import count
 
 import pytest
 
@@ -18,6 +19,7 @@ from rftbill.kafka.reading import read_to_end, topic_partitions
 from rftbill.kafka.topics import home_partition
 from rftbill.warehouse.client import Warehouse
 from rftbill.warehouse.customers.balances import insert_progress, refresh
+from rftbill.warehouse.customers.limits import standings
 from rftbill.warehouse.progress import all_report
 from support.repairing import change, invoke, settle
 from support.waiting import wait_until
@@ -281,6 +283,31 @@ def test_a_takeover_does_not_make_fresh_figures_old(deployment):
     report(2, datetime.now(UTC))
     report(3, None)
     invoke(deployment, "may-start", "steady")
+
+
+def test_figures_are_stale_just_when_the_view_says_so(deployment):
+    warehouse, now = Warehouse(deployment.settings, "worker"), datetime.now(UTC)
+    versions = count(1)
+
+    def stale_after(epoch, partitions, times):
+        row = {"epoch": epoch, "partitions": partitions, "version": next(versions)}
+        rows = [row | {"partition": number, "settled_at": at} for number, at in times.items()]
+        warehouse.insert("store_balance_progress", rows)
+        [view] = warehouse.query("SELECT as_of < now() - 60 AS stale FROM limits")
+        assert standings(warehouse, ["org"])["org"].stale == view["stale"]
+        return view["stale"]
+
+    prepay(deployment, "org", 100)
+    fresh, old = now + timedelta(hours=1), now - timedelta(minutes=2)
+    assert stale_after(1, 3, {})
+    assert stale_after(1, 3, {0: fresh, 1: fresh})
+    assert stale_after(1, 3, {2: None})
+    assert stale_after(1, 3, {2: old})
+    assert not stale_after(1, 3, {2: fresh})
+    assert stale_after(2, 2, {0: fresh})  # a rebuilt Kafka, with fewer partitions
+    assert not stale_after(2, 2, {1: fresh})
+    rewrite(deployment, "store_balances", "day - 2 AS day")
+    assert stale_after(2, 2, {})
 
 
 def test_a_limit_that_was_reached_last_month_lifts_by_itself(stack):
