@@ -9,16 +9,12 @@ from urllib.parse import quote
 
 import clickhouse_connect
 import pytest
-import yaml
 
 from deploy.grafana_schema.reading import displayed, faults, field, with_extremes
-from rftbill.local.ports import HOST, reserved_port
-from rftbill.local.process import Child
-from support.operating import ROOT, get, metrics_port, tool
+from deploy.panels import DASHBOARDS, GRAFANA, queries, title
+from support.operating import ROOT
 from support.waiting import wait_until
 
-GRAFANA = ROOT / "deploy/grafana"
-DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (GRAFANA / "dashboards").glob("*.json")}
 ALERTS = json.loads((GRAFANA / "provisioning/alerting/rftbill.json").read_text())["groups"][0]["rules"]
 MODEL, GRADER = "o4-mini-2025-04-16", "gpt-4.1-2025-04-14"  # $100 an hour; $2 and $8 a million tokens
 START = datetime(2025, 9, 1, tzinfo=UTC)
@@ -251,15 +247,6 @@ def ask(answer):
     return lambda sql, **choices: answer(sql, **choices).result_rows
 
 
-def title(panel):
-    return panel["title"].removesuffix(", in ${currency}")
-
-
-def queries(dashboard, language="rawSql"):
-    panels = DASHBOARDS[dashboard]["panels"]
-    return {title(panel): t[language] for panel in panels for t in panel["targets"] if language in t}
-
-
 @pytest.mark.parametrize("dashboard", sorted(DASHBOARDS))
 def test_every_panel_shows_the_right_figures(ask, dashboard):
     period = SUMMER if dashboard == "margin" else SEPTEMBER
@@ -364,53 +351,6 @@ def test_rftbill_sql_reads_what_grafana_can(billed, ask):
     assert not any(view.startswith("store_") for view in views)
     sql = "SELECT " + " + ".join(f"(SELECT count() FROM {view})" for view in views)
     assert billed.run("sql", sql).stdout == f"{ask(sql)[0][0]}\n"
-
-
-def test_metrics_in_panels_and_rules_exist_on_a_worker_and_name_no_job(billed):
-    exposed = get(metrics_port(billed.processes[0]), "/metrics")[1]
-    rules = yaml.safe_load((ROOT / "deploy/prometheus/rules.yml").read_text())["groups"][0]["rules"]
-    expressions = [*queries("pipeline", "expr").values(), *(rule["expr"] for rule in rules)]
-    used = set(re.findall(r"rftbill_\w+", " ".join(expressions)))
-    used.remove("rftbill_webhook_failing_seconds")  # a gateway's, which the test of webhooks reads
-    assert used
-    assert used <= set(re.findall(r"^rftbill_\w+", exposed, re.MULTILINE))
-    assert not re.search("midnight|acme", exposed)
-
-
-@pytest.mark.tools
-def test_prometheus_answers_its_panels(billed, tmp_path):
-    targets = [{"targets": [f"{HOST}:{metrics_port(billed.processes[0])}"]}]
-    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [{"job_name": "worker"}]}
-    config["scrape_configs"][0]["static_configs"] = targets
-    (tmp_path / "config.yml").write_text(yaml.safe_dump(config))
-
-    def figures(expression):
-        query = quote(expression.replace("$__rate_interval", "1m"))
-        status, body = get(port, f"/api/v1/query?query={query}")
-        return (
-            [float(found["value"][1]) for found in json.loads(body)["data"]["result"]]
-            if status == 200
-            else []
-        )
-
-    with reserved_port() as port:
-        flags = [
-            "--config.file=config.yml",
-            "--storage.tsdb.path=data",
-            f"--web.listen-address={HOST}:{port}",
-        ]
-        server = Child("Prometheus", [tool("prometheus"), *flags], tmp_path / "log", {}, cwd=tmp_path)
-        try:
-            panels = queries("pipeline", "expr")
-            wait_until(lambda: figures(panels["Throughput"]), what="two scrapes")
-            billed.send(EVENTS[:1])
-            wait_until(lambda: sum(figures(panels["Throughput"])) > 0, what="a repeated event to show")
-            wait_until(lambda: figures(panels["Flush time"])[0] > 0, what="its flush to show")
-            wait_until(lambda: figures(panels["Lag"]) == [0] * 4, what="no lag")
-            assert figures(panels["Workers ready"]) == [1]
-            assert 0 <= figures(panels["Freshness over time"])[0] < 60
-        finally:
-            server.kill()
 
 
 @pytest.mark.slow
