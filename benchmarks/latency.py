@@ -12,7 +12,6 @@ from rftbill.events import parse_event
 from rftbill.kafka import clients
 from rftbill.kafka.batches import send_all
 from rftbill.kafka.topics import home_partition
-from rftbill.ledger.units import to_ms
 from rftbill.local.simulation import SimulatedFleet
 from rftbill.warehouse.client import Warehouse
 from support.deployment import Deployment
@@ -58,22 +57,26 @@ class _Run:
         self.sending = False
 
     async def watch_charges(self) -> None:
-        recent = "SELECT job_id, at FROM charges WHERE issued_at > now() - 20"
         while self.sending or self.uncharged:
-            for row in await asyncio.to_thread(self.warehouse.query, recent):
-                if sent_at := self.uncharged.pop((row["job_id"], to_ms(row["at"])), None):
-                    self.charge_seconds.append(time.monotonic() - sent_at)
-            await asyncio.sleep(POLL_SECONDS)
+            rows, now = await self._poll("charges", "at", "issued_at > now() - 20"), time.monotonic()
+            for row in rows:
+                if sent_at := self.uncharged.pop(row, None):
+                    self.charge_seconds.append(now - sent_at)
 
     async def watch_usage(self) -> None:
-        recent = "SELECT job_id, last_seen_at FROM jobs WHERE updated_at > now() - 5"
-        while self.sending:
-            rows, now = await asyncio.to_thread(self.warehouse.query, recent), time.monotonic()
-            for row in rows:
-                waiting, seen_at = self.unseen[row["job_id"]], to_ms(row["last_seen_at"])
+        while self.sending or self.uncharged:
+            rows, now = await self._poll("jobs", "last_seen_at", "updated_at > now() - 2"), time.monotonic()
+            for job_id, seen_at in rows:
+                waiting = self.unseen[job_id]
                 while waiting and waiting[0][0] <= seen_at:
                     self.usage_seconds.append(now - waiting.popleft()[1])
-            await asyncio.sleep(POLL_SECONDS)
+        print("LEFT", sum(map(len, self.unseen.values())))
+
+    async def _poll(self, view: str, time_column: str, recent: str) -> list[tuple[str, int]]:
+        """Times come as numbers: making thousands of datetimes a second would take CPU from the worker."""
+        await asyncio.sleep(POLL_SECONDS)
+        sql = f"SELECT job_id, toUnixTimestamp64Milli({time_column}) FROM {view} WHERE {recent}"
+        return await asyncio.to_thread(lambda: list(map(tuple, self.warehouse.stream(sql))))
 
     async def run(self) -> None:
         await asyncio.gather(self.send(), self.watch_charges(), self.watch_usage())

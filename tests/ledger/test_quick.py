@@ -10,6 +10,7 @@ import pytest
 
 from rftbill import events
 from rftbill.events import Refused, parse_event
+from rftbill.events._fields import milliseconds
 from rftbill.ledger.facts import quick, shapes
 from rftbill.ledger.facts.fold import fold_all, fold_event
 from rftbill.ledger.facts.job import JobFacts
@@ -139,7 +140,7 @@ def meaning(read, record):
     job = JobFacts(event.job_id)
     fold_event(job, event)
     calls = [list(chunk.calls) for number in job.chunks for _, chunk in job.chunks_of(number)]
-    return event.job_id, event.type, event.at, job.digest(), calls
+    return event.job_id, event.type, milliseconds(event.at), job.digest(), calls
 
 
 def test_both_readers_give_the_same_facts_and_the_same_refusals():
@@ -177,7 +178,7 @@ def test_a_rule_is_used_only_for_numbers_that_the_reader_treats_alike(monkeypatc
             numbers = "0", "1", "2", "5", "7", "9", "14", str(10**12), str(10**12 + 1), "02"
             changed = re.sub(r"\d+", lambda n: random.choice([n[0]] * 20 + [*numbers]), usage)  # noqa: B023
             agree(f'{head}"usage"{changed}'.encode())
-    assert sum(len(rules) for _, rules in shapes._shapes.values()) > 40
+    assert sum(len(rules) for *_, rules in shapes._shapes.values()) > 40
 
 
 def test_a_known_shape_does_not_lift_the_limit_on_a_records_size():
@@ -218,6 +219,8 @@ def test_times_in_rfc_3339_are_read_alike():
         ".0004999996",
         ".0004984999",
         ".0005016",
+        ".000498",
+        ".000502",
         ".9999999999",
     )
     offsets = "Z", "z", "", "+01:00", "-0130", "+01", "-00:00", "+24:00", "+01:60", "+01:00:00", "Z "

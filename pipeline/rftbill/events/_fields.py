@@ -83,12 +83,8 @@ def _unix_seconds(text: str) -> float:
     if sys.version_info < (3, 11):  # the client runs on 3.10, which reads only its own spelling
         fraction, offset = re.findall(r"\.?(\d*)(.+)", text[19:].upper().replace("Z", "+00:00"))[0]
         text = f"{text[:19]}.{fraction[:6]:0<6}{offset[:3]}:{offset[-2:]}"
-    return seconds_of(datetime.fromisoformat(text.upper()))
-
-
-def seconds_of(moment: datetime) -> float:
     # Half a microsecond more, so that a float just below a written half millisecond still rounds up.
-    seconds = milliseconds(moment.timestamp() + 5e-7) / 1000
+    seconds = milliseconds(datetime.fromisoformat(text.upper()).timestamp() + 5e-7) / 1000
     if not YEAR_2000 <= seconds < YEAR_2100:
         raise ValueError
     return seconds

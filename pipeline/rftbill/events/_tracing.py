@@ -12,6 +12,8 @@ def _noting(template: str, apply: Callable[[Any, Any], Any]) -> Callable[["Trace
     def method(self: "Traced", other: object) -> Any:
         if not isinstance(other, int | float | Traced):
             return NotImplemented
+        if apply is operator.add and type(other) is int and not other:
+            return self  # the reader adds 0 for each count that is missing
         source, value = (other.source, other.value) if isinstance(other, Traced) else (repr(other), other)
         result = type(self)(template.format(self.source, source), apply(self.value, value), self.tests)
         return bool(result) if type(result.value) is bool else result

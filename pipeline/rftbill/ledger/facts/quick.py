@@ -20,7 +20,6 @@ from rftbill.events._fields import (
     YEAR_2000,
     YEAR_2100,
     FreePhase,
-    seconds_of,
 )
 from rftbill.ids import is_id
 from rftbill.ledger.facts.calls import Call
@@ -34,6 +33,7 @@ _Seconds = Annotated[float, Meta(ge=0, le=LONGEST_SECONDS)]
 NO_STEP = -1  # of a heartbeat in a free phase
 _FREE_PHASES = frozenset(FREE_PHASES)
 _MOST_IDS = 50_000
+_EARLIEST, _LATEST = float(YEAR_2000), YEAR_2100 - 1.0  # `parse_event` judges the last second
 # pydantic refuses JSON that is nested 200 deep, and a number of over 4,300 digits, even in an unknown field.
 _MOST_BRACKETS, _MOST_BYTES = 190, 4300
 _SHALLOW_BYTES = 2 * _MOST_BRACKETS
@@ -140,6 +140,9 @@ def _check_skipped(record: bytes) -> None:
 
 
 def _seconds(moment: Any) -> float:
-    if 499 <= moment.microsecond % 1000 <= 501:
-        raise ValueError  # msgspec rounds to the microsecond, which may have crossed half a millisecond
-    return seconds_of(moment)
+    """Not rounded, since `fold` rounds every time to the millisecond."""
+    seconds: float = moment.timestamp()
+    # msgspec rounds to the microsecond, which may have crossed half a millisecond.
+    if 499 <= moment.microsecond % 1000 <= 501 or not _EARLIEST <= seconds < _LATEST:
+        raise ValueError
+    return seconds
