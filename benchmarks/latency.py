@@ -5,6 +5,7 @@ import itertools
 import json
 import time
 from collections import defaultdict, deque
+from contextlib import nullcontext
 
 from rig import Bench, Worker
 
@@ -64,13 +65,12 @@ class _Run:
                     self.charge_seconds.append(now - sent_at)
 
     async def watch_usage(self) -> None:
-        while self.sending or self.uncharged:
+        while self.sending or any(self.unseen.values()):
             rows, now = await self._poll("jobs", "last_seen_at", "updated_at > now() - 2"), time.monotonic()
             for job_id, seen_at in rows:
                 waiting = self.unseen[job_id]
                 while waiting and waiting[0][0] <= seen_at:
                     self.usage_seconds.append(now - waiting.popleft()[1])
-        print("LEFT", sum(map(len, self.unseen.values())))
 
     async def _poll(self, view: str, time_column: str, recent: str) -> list[tuple[str, int]]:
         """Times come as numbers: making thousands of datetimes a second would take CPU from the worker."""
@@ -79,7 +79,8 @@ class _Run:
         return await asyncio.to_thread(lambda: list(map(tuple, self.warehouse.stream(sql))))
 
     async def run(self) -> None:
-        await asyncio.gather(self.send(), self.watch_charges(), self.watch_usage())
+        async with asyncio.timeout(5 * SECONDS):
+            await asyncio.gather(self.send(), self.watch_charges(), self.watch_usage())
 
 
 def _percentiles(seconds: list[float]) -> str:
@@ -90,11 +91,13 @@ def _percentiles(seconds: list[float]) -> str:
 
 def latency(rig: Bench) -> None:
     """From handing an event to the producer until a poll of the view shows it."""
-    for jobs in (500, 5000):
+    for jobs, own_core in (500, False), (5000, False), (5000, True):
         with rig.deployment(RFTBILL_SETTLE_SECONDS=str(SETTLE_SECONDS)) as deployment:
             worker, run = Worker(deployment), _Run(deployment, jobs)
-            asyncio.run(run.run())
-            print(f"{jobs:,} jobs, {RATE:,} events/s: {worker.cpu_seconds() / SECONDS:.0%} of a core")
+            with rig.own_core(worker) if own_core else nullcontext():
+                asyncio.run(run.run())
+            core = "its own core" if own_core else "a shared core"
+            print(f"{jobs:,} jobs, {RATE:,} events/s: {worker.cpu_seconds() / SECONDS:.0%} of {core}")
             print(
                 "  A charge, beyond the settle delay:",
                 _percentiles([s - SETTLE_SECONDS for s in run.charge_seconds]),

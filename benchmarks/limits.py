@@ -51,8 +51,11 @@ def live_jobs(rig: Bench, jobs: int = 10_000, usages: int = 1) -> None:
         assert training["amount"] == 100 * 200
 
 
-def finished_jobs(rig: Bench, jobs: int = 20_000) -> None:
-    """What a freshly started worker's memory grows by for each finished job."""
+def finished_jobs(rig: Bench, jobs: int = 60_000) -> None:
+    """What a freshly started worker's memory grows by for each finished job.
+
+    Reading the changelog also leaves about 15 MB, which would be most of the figure for far fewer jobs.
+    """
     with rig.deployment() as deployment:
 
         def memory_at_start(retired: int) -> int:

@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -49,9 +49,30 @@ class Bench:
         return path, sum((bill.total for bill in fleet.bills.values()), Decimal(0))
 
     def clickhouse_cpu_seconds(self) -> float:
-        port = int(self.env["RFTBILL_CLICKHOUSE"].rpartition(":")[2].strip("/"))
-        pid = next(c.pid for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port)
-        return sum(psutil.Process(pid).cpu_times()[:2])
+        return sum(self._server("RFTBILL_CLICKHOUSE").cpu_times()[:2])
+
+    def _server(self, setting: str) -> psutil.Process:
+        port = int(self.env[setting].rpartition(":")[2].strip("/"))
+        listeners = (c for c in psutil.net_connections() if c.status == "LISTEN")
+        return psutil.Process(next(c.pid for c in listeners if c.laddr.port == port))
+
+    @contextmanager
+    def own_core(self, worker: "Worker") -> Iterator[None]:
+        """Keeps the servers and this process off one core, and the worker on it."""
+        cores = sorted(os.sched_getaffinity(0))
+        others = self._server("RFTBILL_CLICKHOUSE"), self._server("RFTBILL_KAFKA"), psutil.Process()
+        _pin([psutil.Process(worker.child.pid)], cores[:1])
+        _pin(others, cores[1:])
+        try:
+            yield
+        finally:
+            _pin(others, cores)
+
+
+def _pin(processes: Iterable[psutil.Process], cores: list[int]) -> None:
+    for thread in (thread for process in processes for thread in process.threads()):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
 
 
 @contextmanager
