@@ -11,7 +11,7 @@ from support.spool import spooled
 
 ROOT = Path(__file__).parents[2]
 UV = (sys.executable, "-m", "uv", "--quiet")
-OWN_TESTS = [f"tests/fleet/test_{name}.py" for name in ("calls", "hooks", "numbering", "pauses", "spool")]
+OWN_TESTS = [f"tests/fleet/test_{name}.py" for name in ("calls", "hooks", "numbering", "spool")]
 
 
 def run(*command, **options):
